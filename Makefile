@@ -1,0 +1,64 @@
+PYTHON ?= python3
+# Further arguments for pytest, such as PYTEST_ARGS="-k restart -x".
+PYTEST_ARGS ?=
+
+BIN := .venv/bin
+PINS := tests/constraints.txt
+SHELL_SCRIPTS = $(shell git ls-files '*.sh'; git grep -nIE '^.!.*[/ ](ba|da)?sh$$' | awk -F: '$$2 == 1 {print $$1}')
+
+.PHONY: install lint unit e2e all-tests test test-all bench demo demo-cluster pins
+.NOTPARALLEL:
+
+install: .venv/.installed .venv/.torch
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: set PYTHON.")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint $(PINS) uv
+
+.venv/.installed: pyproject.toml $(PINS) | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint $(PINS) --editable '.[test]'
+	@touch $@
+
+# For the local backend. pip rather than uv: pip's configuration (PIP_FIND_LINKS, PIP_EXTRA_INDEX_URL) is where
+# a machine offers a CPU build, which pip then prefers to the CUDA build of the same version.
+.venv/.torch: $(PINS) | .venv/.installed
+	$(BIN)/python -m pip install --quiet --quiet --no-compile --constraint $(PINS) torch numpy
+	@touch $@
+
+# Records the versions that are in .venv now.
+pins:
+	$(BIN)/uv pip freeze --quiet --python $(BIN)/python --exclude-editable | sed -E '/^(pip|setuptools)==/d; s/\+cpu$$//' >$(PINS)
+
+lint: .venv/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/shellcheck $(sort $(SHELL_SCRIPTS))
+
+unit: install
+	$(BIN)/pytest tests --ignore tests/e2e -m 'not slow' $(PYTEST_ARGS)
+
+e2e: install
+	$(BIN)/pytest tests/e2e -m 'not slow' $(PYTEST_ARGS)
+
+all-tests: install
+	$(BIN)/pytest tests $(PYTEST_ARGS)
+
+# with-cluster builds the images while the steps before the end-to-end tests run.
+test:
+	tests/cluster/with-cluster $(MAKE) --no-print-directory install lint unit e2e
+
+test-all:
+	tests/cluster/with-cluster $(MAKE) --no-print-directory install lint all-tests
+
+bench: install
+	tests/cluster/with-cluster $(BIN)/python -m tests.bench
+
+demo: install
+	$(BIN)/python -m tests.harness.demo local
+
+# On a throwaway cluster, or on the one in TRAINJOBS_TEST_KUBECONFIG with the image in TRAINJOBS_EXAMPLE_IMAGE.
+demo-cluster: .venv/.installed
+	$(BIN)/python -m tests.harness.demo kubernetes

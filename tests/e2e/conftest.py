@@ -1,0 +1,97 @@
+"""Fixtures for tests against a real cluster and a real Airflow."""
+
+import contextlib
+import json
+import os
+import platform
+
+import pytest
+
+from tests.harness.airflow import Airflow
+from tests.harness.airflow_services import COMMANDS
+from tests.harness.cluster import ClusterUnavailable, open_cluster
+from tests.harness.namespace import Namespace
+from tests.harness.proxy import Proxy
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "namespace(values, labels): chart values and labels of the test's namespace")
+
+
+@contextlib.contextmanager
+def _skip_if_unavailable():
+    try:
+        yield
+    except ClusterUnavailable as error:
+        if os.environ.get("CI") and platform.machine() == "x86_64":
+            pytest.fail(f"CI must run the end-to-end tests: {error}", pytrace=False)
+        pytest.skip(str(error))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    with _skip_if_unavailable():
+        return (yield)
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    with _skip_if_unavailable(), open_cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def airflow(tmp_path_factory):
+    """Runs from the virtual environment in $TRAINJOBS_TEST_AIRFLOW_VENV, if set, to try another version."""
+    with Airflow(tmp_path_factory.mktemp("airflow"), venv=os.environ.get("TRAINJOBS_TEST_AIRFLOW_VENV")) as airflow:
+        yield airflow
+
+
+@pytest.fixture(autouse=True)
+def _tidy_airflow(request):
+    """One test's stopped service or unfinished run must not fail the next."""
+    airflow = request.getfixturevalue("airflow") if "airflow" in request.fixturenames else None
+    yield
+    if airflow:
+        for name in COMMANDS:
+            if not airflow.services.is_running(name):
+                airflow.start(name)
+        airflow.fail_unfinished_runs()
+
+
+@pytest.fixture
+def add_connection(request, monkeypatch):
+    """Defines a connection for this process and, if the test uses it, for the real Airflow."""
+
+    def add(conn_id, **fields):
+        monkeypatch.setenv(f"AIRFLOW_CONN_{conn_id.upper()}", json.dumps(fields))
+        if "airflow" in request.fixturenames:
+            request.getfixturevalue("airflow").add_connection(conn_id, **fields)
+
+    return add
+
+
+@pytest.fixture
+def make_namespace(cluster, add_connection, tmp_path):
+    with contextlib.ExitStack() as stack:
+
+        def make(values=None, labels=None):
+            namespace = stack.enter_context(Namespace(cluster, tmp_path, values, labels))
+            add_connection(namespace.conn_id, **namespace.connection)
+            return namespace
+
+        yield make
+
+
+@pytest.fixture
+def namespace(request, make_namespace):
+    marker = request.node.get_closest_marker("namespace")
+    with _skip_if_unavailable():
+        return make_namespace(**(marker.kwargs if marker else {}))
+
+
+@pytest.fixture
+def proxy(namespace, add_connection, tmp_path):
+    with Proxy(namespace, tmp_path) as proxy:
+        add_connection(proxy.conn_id, **proxy.connection)
+        yield proxy
