@@ -6,11 +6,11 @@ control_plane() {
   ip -n "$ns" link set lo up
   ip -n "$ns" link add lan type bridge
   ip -n "$ns" link set lan address 02:00:00:00:00:01 up
-  for host in 1 3; do ip -n "$ns" addr add $lan.$host/24 dev lan; done
+  for host in 1 3; do ip -n "$ns" addr add "$lan.$host/24" dev lan; done
   ip -n "$ns" addr add 10.96.0.1/32 dev lo   # the `kubernetes` Service, without kube-proxy
   attach "" "$ns-host" 2
 
-  cd "$run"
+  cd "$run" || exit
   openssl req -x509 -newkey rsa:2048 -nodes -days 30 -subj /CN=cluster-ca -keyout ca.key -out ca.crt \
     -addext keyUsage=critical,keyCertSign 2>/dev/null
   openssl req -x509 -newkey rsa:2048 -nodes -days 30 -subj /CN=apiserver -keyout api.key -out api.crt \
@@ -59,7 +59,7 @@ CONF
   spawn etcd "${in[@]}" "$bin/etcd" --data-dir "$run/etcd" \
     --experimental-watch-progress-notify-interval 5s
   spawn apiserver "${in[@]}" "$bin/kube-apiserver" --etcd-servers http://127.0.0.1:2379 \
-    --advertise-address $lan.1 --secure-port 443 --service-cluster-ip-range 10.96.0.0/16 \
+    --advertise-address "$lan.1" --secure-port 443 --service-cluster-ip-range 10.96.0.0/16 \
     --tls-cert-file api.crt --tls-private-key-file api.key --client-ca-file ca.crt \
     --token-auth-file tokens.csv --authorization-mode RBAC --allow-privileged \
     --service-account-issuer https://kubernetes.default.svc --service-account-key-file sa.key \

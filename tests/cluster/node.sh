@@ -8,9 +8,9 @@ add_node() { # NUMBER TOTAL
   ip -n "$node" link set lo up
   attach "$node" eth0 $((10 + i))
   ip netns exec "$node" sysctl -qw net.ipv4.ip_forward=1
-  ip -n "$node" route add 10.96.0.1 via $lan.1
-  ip -n "$ns" route add "10.244.$i.0/24" via $lan.$((10 + i))
-  for j in $(seq "$2"); do [ "$j" = "$i" ] || ip -n "$node" route add "10.244.$j.0/24" via $lan.$((10 + j)); done
+  ip -n "$node" route add 10.96.0.1 via "$lan.1"
+  ip -n "$ns" route add "10.244.$i.0/24" via "$lan.$((10 + i))"
+  for j in $(seq "$2"); do [ "$j" = "$i" ] || ip -n "$node" route add "10.244.$j.0/24" via "$lan.$((10 + j))"; done
   cat >"$dir/cni/10-pods.conflist" <<JSON
 {"cniVersion": "0.4.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "cni0", "isDefaultGateway": true,
   "ipam": {"type": "host-local", "subnet": "10.244.$i.0/24"}}]}
@@ -89,6 +89,6 @@ run_node() {
   mount --make-rshared /
   containerd --config "$dir/containerd.toml" &
   wait_for ctr version
-  "$bin/kubelet" --config "$dir/kubelet.yaml" --kubeconfig "$run/system.conf" --node-ip $lan.$((10 + $1)) &
+  "$bin/kubelet" --config "$dir/kubelet.yaml" --kubeconfig "$run/system.conf" --node-ip "$lan.$((10 + $1))" &
   wait
 }
