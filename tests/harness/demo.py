@@ -14,6 +14,13 @@ from tests.harness.namespace import Namespace
 ROOT = Path(__file__).resolve().parents[2]
 HOME = ROOT / ".demo"
 BIN = Path(sys.executable).parent
+CHATTY_LOGGERS = [
+    "airflow.api_fastapi",
+    "airflow.dag_processing",
+    "airflow.serialization",
+    "airflow.models.dag",
+    "py.warnings",
+]
 
 
 def cluster_connection(stack):
@@ -33,6 +40,9 @@ def main(backend):
         "AIRFLOW_HOME": str(HOME),
         "AIRFLOW__CORE__DAGS_FOLDER": str(ROOT / "dags"),
         "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
+        # With a pool, Airflow 3.4 prints a traceback as it closes its SQLite connections at exit.
+        "AIRFLOW__DATABASE__SQL_ALCHEMY_POOL_ENABLED": "False",
+        "AIRFLOW__LOGGING__NAMESPACE_LEVELS": " ".join(f"{name}=ERROR" for name in CHATTY_LOGGERS),
         "AIRFLOW__TRAINJOBS__BACKEND": backend,
         "KUBECONFIG": str(HOME / "no-such-kubeconfig"),
         "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
