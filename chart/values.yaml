@@ -10,9 +10,6 @@ airflow:
 # Further RBAC subjects, for an Airflow outside the cluster: {kind: User or Group, name: ...}.
 extraSubjects: []
 
-# Lets Airflow create pods, which a server-side dry run of a job's pods needs.
-dryRun: false
-
 # Lets MPI jobs start their ranks through `kubectl exec` instead of SSH.
 execTransport: false
 

@@ -34,12 +34,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [resourcequotas]
-    verbs: [list]
-  {{- if $.Values.dryRun }}
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [create]
-  {{- end }}
+    verbs: [list, watch]
   {{- if $.Values.execTransport }}
   - apiGroups: [""]
     resources: [serviceaccounts]

@@ -1,0 +1,153 @@
+"""Jobs on a Kubernetes cluster."""
+
+import asyncio
+import re
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+from airflow_provider_trainjobs.backends import views
+from airflow_provider_trainjobs.backends.base import Cluster, Feed, LogUnavailableError, Manifest
+from airflow_provider_trainjobs.backends.kubernetes import resources
+from airflow_provider_trainjobs.backends.kubernetes.api import TRANSPORT_ERRORS, Api, ApiError
+from airflow_provider_trainjobs.backends.kubernetes.hub import Hub, HubFeed
+from airflow_provider_trainjobs.backends.kubernetes.objects import Objects
+from airflow_provider_trainjobs.concurrency import together
+from airflow_provider_trainjobs.model import identity, record
+from airflow_provider_trainjobs.model.diagnosis import Kind, Problem
+from airflow_provider_trainjobs.model.plan import Site
+from airflow_provider_trainjobs.model.snapshot import JobView, Line, PodView, QuotaView, Snapshot, Surroundings
+
+_LOG_SILENCE_SECONDS = 60
+_LOG_ANSWER_SECONDS = 5
+
+
+@dataclass
+class _Session:
+    api: Api
+    hubs: dict[tuple[str, str], Hub] = field(default_factory=dict)
+    users: int = 0
+
+
+_sessions: dict[tuple[asyncio.AbstractEventLoop, Cluster], _Session] = {}
+
+
+@asynccontextmanager
+async def connect(cluster: Cluster, namespace: str | None, shared: bool) -> AsyncIterator["KubernetesBackend"]:
+    key = (asyncio.get_running_loop(), cluster)
+    session = _sessions[key] = _sessions.get(key) or _Session(Api(cluster))
+    session.users += 1
+    try:
+        yield KubernetesBackend(session, namespace or (await session.api.credentials()).namespace, shared)
+    finally:
+        session.users -= 1
+        if not session.users:
+            del _sessions[key]
+            await session.api.close()
+
+
+class KubernetesBackend:
+    site = Site()
+
+    def __init__(self, session: _Session, namespace: str, shared: bool) -> None:
+        self.namespace = namespace
+        self._api, self._hubs, self._shared = session.api, session.hubs, shared
+        self._objects = Objects(session.api, namespace)
+
+    def now(self) -> float:
+        return time.time() + self._api.clock_skew
+
+    async def find(self, labels: Mapping[str, str], *, with_pods: bool = True) -> Snapshot:
+        selector = resources.selector({**identity.MANAGED_BY, **labels})
+        # Pods first: a pod that was removed by a suspension or a failure is then seen with its cause.
+        pods: list[PodView] = []
+        if with_pods:
+            pods, _ = await resources.list_all(self._api, self._path(resources.POD), selector, views.pod_view)
+        jobs, _ = await resources.list_all(self._api, self._path(resources.JOB), selector, views.job_view)
+        return Snapshot(jobs, pods)
+
+    async def surroundings(self) -> Surroundings:
+        path = self._path(resources.JOB)
+        waiting, _ = await resources.list_all(self._api, path, identity.WAITING_LABEL, views.job_view)
+        quotas: list[QuotaView] = []
+        try:
+            quotas, _ = await resources.list_all(self._api, self._path(resources.QUOTA), "", views.quota_view)
+        except Problem as problem:
+            if problem.kind is not Kind.FORBIDDEN:
+                raise
+        return Surroundings(Line(waiting), quotas)
+
+    @asynccontextmanager
+    async def watch(self, job: str) -> AsyncIterator[Feed]:
+        key = (self.namespace, "" if self._shared else job)
+        labels = identity.MANAGED_BY if self._shared else {identity.JOB_LABEL: job}
+        hub = self._hubs[key] = self._hubs.get(key) or Hub(self._api, self.namespace, labels)
+        feed = HubFeed(hub, job, partial(self.find, {identity.JOB_LABEL: job}))
+        hub.feeds[job].add(feed)
+        try:
+            yield feed
+        finally:
+            hub.feeds[job].discard(feed)
+            if not hub.feeds[job]:
+                del hub.feeds[job]
+            if not hub.feeds:
+                self._hubs.pop(key).stop()
+
+    async def create(self, objects: Sequence[Manifest]) -> None:
+        await self._objects.create_family(objects)
+
+    async def objects(self, leader: JobView) -> list[Manifest] | None:
+        return await self._objects.read_family(leader)
+
+    async def patch(self, job: JobView, patch: Manifest, *, if_unchanged: bool = False) -> bool:
+        return await self._objects.patch(resources.JOB, job.name, patch, job.uid, job.version if if_unchanged else "")
+
+    async def mark_resumed(self, leader: JobView) -> None:
+        await self._objects.patch(resources.CONFIG_MAP, leader.name, {"data": {record.RESUMED_KEY: ""}})
+
+    async def introduce(self, leader: JobView, pods: Sequence[PodView], annotations: Mapping[str, str]) -> None:
+        if names := annotations.get(record.PEER_PODS, "").split():
+            rules = [
+                {"apiGroups": [""], "resources": ["pods"], "verbs": ["get"], "resourceNames": names},
+                {"apiGroups": [""], "resources": ["pods/exec"], "verbs": ["create", "get"], "resourceNames": names},
+            ]
+            await self._objects.patch(resources.ROLE, leader.name, {"rules": rules})
+        patch = {"metadata": {"annotations": annotations}}
+        await together(self._objects.patch(resources.POD, pod.name, patch, pod.uid) for pod in pods)
+
+    async def delete(self, job: JobView, *, if_unchanged: bool = False) -> bool:
+        return await self._objects.delete(resources.JOB, job.name, job.uid, job.version if if_unchanged else "")
+
+    async def orphans(self, labels: Mapping[str, str]) -> set[str]:
+        return {meta.labels[identity.JOB_LABEL] for _, meta in await self._objects.orphans(labels)}
+
+    async def delete_orphans(self, job: str) -> None:
+        found = await self._objects.orphans({identity.JOB_LABEL: job})
+        with suppress(ApiError):
+            if (secret := await self._objects.own_secret(job)) and not secret.owner_references:
+                found.append((resources.SECRET, secret))
+        await together(self._objects.delete(kind, meta.name, meta.uid) for kind, meta in found)
+
+    async def log(
+        self, pod: PodView, container: str, *, since: str = "", tail: int | None = None, follow: bool = False
+    ) -> AsyncGenerator[bytes]:
+        params = {"container": container, "timestamps": "true", "follow": str(follow).lower()}
+        params |= {"sinceTime": re.sub(r"\.\d+", "", since)} if since else {}
+        params |= {} if tail is None else {"tailLines": str(tail)}
+        path = f"{self._path(resources.POD, pod.name)}/log"
+        silence = _LOG_SILENCE_SECONDS if follow else _LOG_ANSWER_SECONDS
+        try:
+            async with self._api.open("GET", path, params=params, silence_seconds=silence) as response:
+                async for chunk in response.content.iter_any():
+                    yield chunk
+        except ApiError as error:
+            if error.code == 403:
+                raise error.problem() from None
+            raise LogUnavailableError(str(error)) from None
+        except TRANSPORT_ERRORS as error:
+            raise LogUnavailableError(str(error) or type(error).__name__) from None
+
+    def _path(self, kind: tuple[str, str], name: str = "") -> str:
+        return resources.path_of(kind, self.namespace, name)

@@ -1,0 +1,148 @@
+"""Changes to objects. A name is never taken for identity: labels and UIDs are checked first."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from airflow_provider_trainjobs.backends.base import Manifest
+from airflow_provider_trainjobs.backends.kubernetes import resources
+from airflow_provider_trainjobs.backends.kubernetes.api import Api, ApiError
+from airflow_provider_trainjobs.backends.views import Metadata, Object
+from airflow_provider_trainjobs.concurrency import together
+from airflow_provider_trainjobs.model import identity
+from airflow_provider_trainjobs.model.diagnosis import Kind, Problem
+from airflow_provider_trainjobs.model.snapshot import JobView
+
+_ACCEPT_METADATA = {"Accept": resources.METADATA_ONLY.format("")}
+_JOB_LABEL_PATH = f"/metadata/labels/{identity.JOB_LABEL.replace('/', '~1')}"
+_OWNED_KINDS = (
+    resources.POD,
+    resources.CONFIG_MAP,
+    ("v1", "Service"),
+    ("policy/v1", "PodDisruptionBudget"),
+    ("networking.k8s.io/v1", "NetworkPolicy"),
+    ("v1", "ServiceAccount"),
+    resources.ROLE,
+    ("rbac.authorization.k8s.io/v1", "RoleBinding"),
+    ("scheduling.volcano.sh/v1beta1", "PodGroup"),
+    ("scheduling.x-k8s.io/v1alpha1", "PodGroup"),
+)
+# A RoleBinding is checked against its Role, and the rest wait on nothing.
+_CREATED_LAST = ("RoleBinding",)
+
+
+class Objects:
+    def __init__(self, api: Api, namespace: str) -> None:
+        self._api, self._namespace = api, namespace
+
+    async def create_family(self, objects: Sequence[Manifest]) -> None:
+        leader, *owned = objects
+        creation = asyncio.ensure_future(self._create(leader))
+        try:
+            uid = (await asyncio.shield(creation)).uid
+        finally:
+            # When cancelled, let a request under way land, so that the clean-up that follows can see the Job.
+            await asyncio.wait([creation], timeout=3)
+            creation.cancel()
+        owners = [{"apiVersion": "batch/v1", "kind": "Job", "name": leader["metadata"]["name"], "uid": uid}]
+        owned = [{**each, "metadata": {**each["metadata"], "ownerReferences": owners}} for each in owned]
+        for last in (False, True):
+            await together(self._create(each) for each in owned if (each["kind"] in _CREATED_LAST) == last)
+
+    async def read_family(self, leader: JobView) -> list[Manifest] | None:
+        async def read(version: str, kind: str, name: str) -> Manifest:
+            if kind == "Secret":
+                metadata = {"name": name, "labels": {identity.JOB_LABEL: leader.job}}
+                return {"apiVersion": version, "kind": kind, "metadata": metadata}
+            body = await self._api.request("GET", self._path((version, kind), name), expect=(404,))
+            return msgspec.json.decode(body, type=Manifest)
+
+        try:
+            owned = leader.record.objects if leader.record else ()
+            return await together(read(*each) for each in ((*resources.JOB, leader.name), *owned))
+        except ApiError:
+            return None
+
+    async def patch(self, kind: tuple[str, str], name: str, patch: Manifest, uid: str = "", version: str = "") -> bool:
+        """False if the object has gone, or is no longer at `version`."""
+        guards = {key: value for key, value in (("uid", uid), ("resourceVersion", version)) if value}
+        body = {**patch, "metadata": {**patch.get("metadata", {}), **guards}}
+        headers = {**_ACCEPT_METADATA, "Content-Type": "application/merge-patch+json"}
+        try:
+            expect = (404, 422, 409) if version else (404, 422)
+            await self._api.request("PATCH", self._path(kind, name), body, headers=headers, expect=expect)
+        except ApiError as error:
+            if error.code == 422 and "metadata.uid" not in error.message:
+                raise error.problem() from None
+            return False
+        return True
+
+    async def delete(self, kind: tuple[str, str], name: str, uid: str, version: str = "") -> bool:
+        """False if the object under that name is another by now, or has changed."""
+        # Without a policy, deleting a Job leaves its pods running.
+        options = {"propagationPolicy": "Background", "preconditions": {"uid": uid, "resourceVersion": version or None}}
+        try:
+            await self._api.request("DELETE", self._path(kind, name), options, expect=(404, 409))
+        except ApiError as error:
+            return error.code == 404
+        return True
+
+    async def orphans(self, labels: Mapping[str, str]) -> list[tuple[tuple[str, str], Metadata]]:
+        selector = f"{resources.selector({**identity.MANAGED_BY, **labels})},{identity.JOB_LABEL}"
+
+        async def of_kind(kind: tuple[str, str]) -> list[tuple[tuple[str, str], Metadata]]:
+            try:
+                found, _ = await resources.list_all(
+                    self._api, self._path(kind), selector, lambda each: each.metadata, metadata_only=True
+                )
+            except Problem as problem:
+                if problem.kind in (Kind.FORBIDDEN, Kind.INVALID):  # then none of that kind was ever created
+                    return []
+                raise
+            return [(kind, meta) for meta in found if not meta.owner_references]
+
+        return [orphan for found in await together(map(of_kind, _OWNED_KINDS)) for orphan in found]
+
+    async def own_secret(self, job: str) -> Metadata | None:
+        return await self._claim(resources.SECRET, job, job, [])
+
+    async def _create(self, manifest: Manifest) -> Metadata:
+        kind, metadata = (manifest["apiVersion"], manifest["kind"]), manifest["metadata"]
+        if kind != resources.SECRET or "data" in manifest:
+            try:
+                params = {"fieldValidation": "Strict"}  # a misspelt field in pod_patch must not vanish
+                body = await self._api.request(
+                    "POST", self._path(kind), manifest, params=params, headers=_ACCEPT_METADATA, expect=(404, 409)
+                )
+                return msgspec.json.decode(body, type=Object).metadata
+            except ApiError as error:
+                if error.code == 404:
+                    lacking = error.message if "namespaces" in error.message else f"it has no {kind[1]} in {kind[0]}"
+                    raise Problem(Kind.INVALID, f"The cluster refused the job: {lacking}.") from None
+        owners = metadata.get("ownerReferences")
+        changes = [{"op": "add", "path": "/metadata/ownerReferences", "value": owners}] if owners else []
+        try:
+            claimed = await self._claim(kind, metadata["name"], metadata["labels"][identity.JOB_LABEL], changes)
+        except ApiError:
+            summary = f"{kind[1]} {metadata['name']} exists already and belongs to someone else. It was left untouched."
+            raise Problem(Kind.NAME_TAKEN, summary, remedy="each try has names of its own, so try again.") from None
+        if claimed is None:
+            raise Problem(Kind.LOST, f"its {kind[1]} {metadata['name']} was deleted from the cluster.")
+        return claimed
+
+    async def _claim(self, kind: tuple[str, str], name: str, job: str, changes: list[Any]) -> Metadata | None:
+        """Patches the object only if it is the job's, else raises ApiError. That needs no right to read Secrets."""
+        patch = [{"op": "test", "path": _JOB_LABEL_PATH, "value": job}, *changes]
+        headers = {**_ACCEPT_METADATA, "Content-Type": "application/json-patch+json"}
+        try:
+            body = await self._api.request("PATCH", self._path(kind, name), patch, headers=headers, expect=(404, 422))
+        except ApiError as error:
+            if error.code == 404:
+                return None
+            raise
+        return msgspec.json.decode(body, type=Object).metadata
+
+    def _path(self, kind: tuple[str, str], name: str = "") -> str:
+        return resources.path_of(kind, self._namespace, name)

@@ -1,0 +1,1 @@
+"""Pure functions from what was seen to what it means."""

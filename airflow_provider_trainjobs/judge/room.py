@@ -1,0 +1,88 @@
+"""Taking turns when a namespace has no room for every job, with no controller to ask.
+
+Each waiting job looks at the same line and decides for itself. The oldest of a shape keeps its pods
+pending; the rest stay suspended, so that no two hold half a group each.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
+
+from msgspec import Struct
+
+from airflow_provider_trainjobs.model.diagnosis import KUEUE_SPLITS_ROLES, Diagnosis, Kind
+from airflow_provider_trainjobs.model.identity import digest
+from airflow_provider_trainjobs.model.quantities import amount, readable
+from airflow_provider_trainjobs.model.snapshot import Attempt, QuotaView, Surroundings
+
+_YIELD_SECONDS = 20  # to an older job of another shape; long enough for an autoscaler to react first
+_REST_SECONDS = 10
+# The job ahead may have nobody watching it any more, so a job tries after this long for each one ahead.
+_TURN_SECONDS = 60
+_AUTOSCALER_EVENTS = ("TriggeredScaleUp", "Nominated")
+
+
+class Move(Struct, frozen=True):
+    hold_until: float | None = None
+    release: bool = False
+    recheck_at: float | None = None
+
+
+def never_fits(needs: Mapping[str, str], quotas: Sequence[QuotaView]) -> Diagnosis | None:
+    for quota, name, need, hard, _ in _limits(needs, quotas):
+        if need > hard:
+            summary = f"it can never fit: it needs {readable(need)} {name}, and quota {quota} allows {readable(hard)}."
+            return Diagnosis(Kind.INVALID, summary, remedy="ask for less, or have the quota raised.")
+    return None
+
+
+def refusal(attempt: Attempt, around: Surroundings | None) -> Diagnosis | None:
+    """Why waiting cannot help a job that has been created."""
+    if attempt.leader.kueue_queue and len(attempt.jobs) > 1:
+        summary = f"Kueue's queue {attempt.leader.kueue_queue} took it unasked, and cannot admit it whole."
+        return Diagnosis(Kind.INVALID, summary, (KUEUE_SPLITS_ROLES,))
+    return never_fits(attempt.record.needs, around.quotas) if around and attempt.leader.held_until else None
+
+
+def shortage(needs: Mapping[str, str], quotas: Sequence[QuotaView], share: float = 1) -> str | None:
+    for quota, name, need, hard, used in _limits(needs, quotas):
+        if round(float(need) * share, 6) > hard - used:
+            return f"room in quota {quota}, where the whole job needs {readable(need)} of {readable(hard)} {name}"
+    return None
+
+
+def next_move(attempt: Attempt, around: Surroundings, now: float, waiting_since: float) -> Move:
+    """For a job that is held, or short of room. `waiting_since` restarts while the quota is full."""
+    record, leader = attempt.record, attempt.leader
+    older = around.line.ahead_of(record.submitted_at, leader.job)
+    rivals = around.line.ahead_of(record.submitted_at, leader.job, record.shape)
+    if leader.held_until is not None:
+        if any(pod.live for pod in attempt.pods) or shortage(record.needs, around.quotas):
+            return Move()
+        due = max(leader.held_until, waiting_since + rivals * _TURN_SECONDS)
+        return Move(release=True) if now >= due else Move(recheck_at=due)
+
+    pods = [pod for pod in attempt.members.values() if pod.live]
+    rest_until = now + _REST_SECONDS * (1 + int(digest(leader.job, now, length=2), 16) / 256)
+    if len(pods) < record.nodes and not record.min_nodes:
+        # Part of a quota is of no use. If its figures are known, they say when to try again.
+        return Move(hold_until=now + 2 if shortage(record.needs, around.quotas) else rest_until)
+    uids = {pod.uid for pod in pods}
+    growing = any(event.reason in _AUTOSCALER_EVENTS and event.about in uids for event in around.events)
+    if rivals and not growing:
+        return Move(hold_until=now)
+    placed = [pod.scheduled_at for pod in pods if pod.scheduled_at]
+    if not placed:
+        return Move()
+    patience = min(record.placement_timeout, _YIELD_SECONDS) if older else record.placement_timeout
+    due = min(placed) + (record.startup_timeout if growing else min(patience, record.startup_timeout))
+    return Move(hold_until=rest_until) if now >= due else Move(recheck_at=due)
+
+
+def _limits(
+    needs: Mapping[str, str], quotas: Sequence[QuotaView]
+) -> Iterator[tuple[str, str, Decimal, Decimal, Decimal]]:
+    for quota in quotas:
+        for name, hard in quota.hard.items():
+            need = needs.get(name.removeprefix("count/")) or needs.get(f"requests.{name}")
+            if need:
+                yield quota.name, name, amount(need), amount(hard), amount(quota.used.get(name, 0))

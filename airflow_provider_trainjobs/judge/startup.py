@@ -1,0 +1,156 @@
+"""What a job that has not started waits for, and whether waiting can help."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from airflow_provider_trainjobs.judge.room import shortage
+from airflow_provider_trainjobs.model.diagnosis import Diagnosis, Kind
+from airflow_provider_trainjobs.model.snapshot import Attempt, EventView, PodView, Surroundings
+
+# Long enough for an object that is being created right now, or for a pull's second try.
+PATIENCE_SECONDS = 15
+
+_PULL_REASONS = ("ErrImagePull", "ImagePullBackOff")
+_PASSING_TROUBLE = re.compile(
+    r"toomanyrequests|too many requests|rate limit|QPS exceeded|timeout|timed out|deadline exceeded|EOF"
+    r"|connection reset|temporar|unavailable|bad gateway|internal server error|failed calling webhook",
+    re.IGNORECASE,
+)
+_FIX_IMAGE = "check the image's name and tag, and image_pull_secrets."
+_FIX_OBJECT = "create it in the job's namespace, or correct its name."
+
+
+class Wait(Struct, frozen=True):
+    detail: str
+    for_room: bool = False
+    diagnosis: Diagnosis | None = None
+    recheck_at: float | None = None
+
+
+class _Obstacle(Struct, frozen=True):
+    rank: int
+    text: str
+    weight: int = 0  # the heaviest is the one to report
+    for_room: bool = False
+    hopeless_at: float | None = None
+    remedy: str = ""
+
+
+def assess(attempt: Attempt, through: set[int], around: Surroundings | None, now: float, queued_until: float) -> Wait:
+    found = obstacles(attempt, through, around)
+    hopeless = [obstacle for obstacle in found if obstacle.hopeless_at is not None]
+    worst = max(hopeless or found, key=lambda obstacle: obstacle.weight)
+    ranks = [obstacle.rank for obstacle in found if (obstacle.weight, obstacle.remedy) == (worst.weight, worst.remedy)]
+    detail = f"{name_nodes(ranks)}: {worst.text}"
+    if hopeless:
+        at = min(obstacle.hopeless_at or 0 for obstacle in hopeless)
+        diagnosis = Diagnosis(Kind.CANNOT_START, f"{name_nodes(ranks)} cannot start.", (worst.text,), worst.remedy)
+        return Wait(detail, diagnosis=diagnosis if now >= at else None, recheck_at=at)
+    placed = [pod.scheduled_at for pod in attempt.members.values() if pod.scheduled_at and pod.live]
+    enough_placed = len(placed) >= (attempt.record.min_nodes or attempt.record.nodes) and 0 not in ranks
+    if worst.for_room and not enough_placed:
+        return Wait(detail, for_room=True)
+    changes = [pod.deleted_at or 0 for pod in attempt.pods] + [job.started_at or job.created_at for job in attempt.jobs]
+    # The clock starts over once the whole group has room, and for an elastic job when it loses a node.
+    since = max(queued_until, *changes, *(placed if len(placed) == attempt.record.nodes else ()))
+    limit = attempt.record.startup_timeout
+    if now < since + limit:
+        return Wait(detail, recheck_at=since + limit)
+    summary = f"{name_nodes(ranks)} did not start within startup_timeout, {limit:g} s."
+    remedy = "remove that obstacle, or raise startup_timeout if it only needs more time."
+    return Wait(detail, diagnosis=Diagnosis(Kind.STARTUP_TIMEOUT, summary, (worst.text,), remedy, rank=ranks[0]))
+
+
+def why_suspended(attempt: Attempt, around: Surroundings | None) -> str:
+    if queue := attempt.leader.kueue_queue:
+        return f"waiting for Kueue to admit it from queue {queue}"
+    if attempt.leader.held_until is None:
+        return "its Job is suspended"
+    lack = shortage(attempt.record.needs, around.quotas) if around else None
+    return f"holding no pods while it waits for {lack or 'its turn and for room on the nodes'}"
+
+
+def name_nodes(ranks: list[int]) -> str:
+    if len(ranks) > 4:
+        return f"nodes {', '.join(map(str, ranks[:3]))} and {len(ranks) - 3} more"
+    return f"node{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks))}"
+
+
+def obstacles(attempt: Attempt, through: set[int], around: Surroundings | None) -> list[_Obstacle]:
+    events: dict[str, list[EventView]] = defaultdict(list)
+    for event in sorted(around.events if around else (), key=lambda event: -event.at):
+        events[event.about].append(event)
+    members = {rank: pod for rank, pod in attempt.members.items() if pod.deleted_at is None and not pod.gone}
+    absent = [rank for rank in range(attempt.record.nodes) if rank not in members and rank not in through]
+    return [
+        *_missing_pods(attempt, absent, [event for job in attempt.jobs for event in events[job.uid]], around),
+        *(_held_up(pod, attempt, events[pod.uid]) for rank, pod in members.items() if rank not in through),
+    ]
+
+
+def _missing_pods(
+    attempt: Attempt, ranks: list[int], events: list[EventView], around: Surroundings | None
+) -> Iterator[_Obstacle]:
+    since = attempt.leader.started_at or attempt.leader.created_at
+    refusal = next((event for event in events if event.reason == "FailedCreate" and event.at >= since), None)
+    text = refusal.message.removeprefix("Error creating: ") if refusal else ""
+    text = re.sub(r'^pods "[^"]*" is ', "", text)
+    # Kubernetes drops repeated events, so the quota's own figures have to do as well.
+    lack = shortage(attempt.record.needs, around.quotas, len(ranks) / attempt.record.nodes) if around else None
+    for rank in ranks:
+        if "exceeded quota" in text or (lack and not refusal):
+            yield _Obstacle(rank, f"waiting for {lack or 'quota: ' + text}", 4, for_room=True)
+        elif refusal and not _PASSING_TROUBLE.search(text):
+            remedy = "change the job to meet that rule; user_id meets the restricted Pod Security level."
+            if "must specify" in text:
+                remedy = "set cpu_per_node and memory_per_node, which the quota requires."
+            yield _Obstacle(rank, f"the pod was refused: {text}", 9, False, refusal.first_at + PATIENCE_SECONDS, remedy)
+        else:
+            yield _Obstacle(rank, f"waiting for the pod to be created. {text}".removesuffix(". "), 3)
+
+
+def _held_up(pod: PodView, attempt: Attempt, events: list[EventView]) -> _Obstacle:
+    if pod.scheduled_at is None:
+        return _unplaced(pod, attempt)
+    give_up_at = pod.scheduled_at + PATIENCE_SECONDS
+    reason, message = pod.waiting_reason, pod.waiting_message
+    if reason in ("InvalidImageName", "ErrImageNeverPull"):
+        return _Obstacle(pod.rank, f"{reason}: {message}", 9, False, pod.scheduled_at, _FIX_IMAGE)
+    if reason in _PULL_REASONS:
+        # Before Kubernetes 1.32, the back-off message leaves out the cause.
+        cause = next((event.message for event in events if event.message.startswith("Failed to pull")), message)
+        unknown = re.fullmatch(r'Back-off pulling image "[^"]*"', cause)
+        if unknown or _PASSING_TROUBLE.search(cause):
+            return _Obstacle(pod.rank, f"the image pull will be tried again: {cause}", 6)
+        return _Obstacle(pod.rank, f"the image cannot be pulled: {cause}", 9, False, give_up_at, _FIX_IMAGE)
+    if reason in ("CreateContainerConfigError", "CreateContainerError") and not _PASSING_TROUBLE.search(message):
+        remedy = _FIX_OBJECT if "not found" in message or "couldn't find" in message else "correct the pod's settings."
+        return _Obstacle(pod.rank, f"{reason}: {message}", 9, False, give_up_at, remedy)
+    if pod.at_gate_since:
+        return _Obstacle(pod.rank, "at the gate, waiting for the other nodes")
+    # The job's own objects come a moment after its pods, or with the retry of a killed task.
+    latest = next((event for event in events if f'"{pod.job}' not in event.message.replace(pod.name, "")), None)
+    if latest and latest.reason in ("FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox"):
+        if re.search(r'(secret|configmap) "[^"]*" not found|non-existent (secret|config) key', latest.message):
+            return _Obstacle(pod.rank, latest.message, 9, False, give_up_at, _FIX_OBJECT)
+        return _Obstacle(pod.rank, latest.message, 6)
+    return _Obstacle(pod.rank, "pulling the image and starting containers", 1)
+
+
+def _unplaced(pod: PodView, attempt: Attempt) -> _Obstacle:
+    reason, _, preemption = pod.unschedulable.partition(" preemption: ")
+    reason = reason.removesuffix(" no new claims to deallocate,")
+    if re.search(r'persistentvolumeclaim "[^"]*" not found', reason):
+        return _Obstacle(pod.rank, reason, 9, False, pod.created_at + PATIENCE_SECONDS, _FIX_OBJECT)
+    if attempt.record.gang_scheduled:
+        return _Obstacle(pod.rank, f"waiting for the gang scheduler. {reason}".removesuffix(". "), 4, for_room=True)
+    if not reason:
+        return _Obstacle(pod.rank, "waiting for the scheduler", 2)
+    # The scheduler says that preemption is not helpful on a node that would be too small even when empty.
+    too_small_everywhere = re.match(r"0/(\d+) nodes are available: \1 Preemption is not helpful", preemption)
+    if re.search(r"Insufficient|Too many pods|free ports", reason) and not too_small_everywhere:
+        return _Obstacle(pod.rank, f"waiting for room: {reason}", 4, for_room=True)
+    return _Obstacle(pod.rank, f"no node fits: {reason}", 5)

@@ -1,0 +1,148 @@
+"""Keeps a job's history up to date: phases of its nodes, reported numbers and accounting."""
+
+import json
+import math
+from collections.abc import Mapping
+from copy import copy
+
+from airflow_provider_trainjobs.judge.endings import ended_at
+from airflow_provider_trainjobs.judge.notes import note_of
+from airflow_provider_trainjobs.model.diagnosis import Diagnosis
+from airflow_provider_trainjobs.model.history import (
+    Accounting,
+    AttemptHistory,
+    History,
+    NodeHistory,
+    Progress,
+    Series,
+    State,
+)
+from airflow_provider_trainjobs.model.snapshot import Attempt
+
+METRICS_MARKER = "TRAINJOB_METRICS "
+MAX_POINTS = 200
+MAX_SERIES = 16
+MAX_NODE_ROWS = 4096  # over all attempts; the oldest lose theirs first
+MAX_ATTEMPTS = 50
+_TIMED_STATES = (State.QUEUED, State.STARTING, State.TRAINING, State.RESTARTING)
+
+
+def advance(history: History, now: float) -> None:
+    """Books the time since the last update to the state that the job was in."""
+    if history.state in _TIMED_STATES and now > history.updated_at:
+        seconds = history.accounting.seconds
+        seconds[history.state] = seconds.get(history.state, 0) + now - history.updated_at
+    history.updated_at = max(now, history.updated_at)
+
+
+def observe(history: History, attempt: Attempt, now: float) -> bool:
+    """Returns whether anything is new."""
+    if not history.attempts or history.attempts[-1].number < attempt.leader.attempt:
+        _begin_attempt(history, attempt.leader.attempt, now)
+    current = history.attempts[-1]
+    if current.number != attempt.leader.attempt or current.ended_at:
+        return False
+    before = current.nodes
+    rows = {row.rank: copy(row) for row in before}
+    roles = attempt.record.role_by_rank
+    members = attempt.members
+    for rank, pod in members.items():
+        row = rows.get(rank)
+        if row is None or row.pod != pod.name:
+            if row:
+                _book(history, row, now)
+            queued_at = row.queued_at if row and not row.training_at else pod.created_at
+            row = rows[rank] = NodeHistory(rank, roles[rank].name, pod.name, "", roles[rank].gpus, queued_at)
+        note = note_of(pod)
+        row.host, row.pulling_at, row.at_gate_at = pod.host, pod.scheduled_at, pod.at_gate_since
+        row.training_at = (note and note.began_at) or row.training_at or pod.ready_at
+        if pod.exit and not note and pod.running_since:
+            row.training_at = row.training_at or pod.running_since
+        if pod.exit or not pod.live:
+            row.ended_at, row.exit_code = ended_at(pod), pod.exit.code if pod.exit else None
+    for row in rows.values():
+        if row.rank not in members:
+            row.ended_at = row.ended_at or now
+    current.nodes = sorted(rows.values(), key=lambda row: row.rank)
+    return current.nodes != before
+
+
+def end_attempt(history: History, now: float, diagnosis: Diagnosis | None = None, *, restarted: bool = False) -> bool:
+    """False if it had ended already."""
+    if not history.attempts or history.attempts[-1].ended_at:
+        return False
+    if restarted and diagnosis:
+        restarts = history.accounting.restarts
+        restarts[diagnosis.kind.value] = restarts.get(diagnosis.kind.value, 0) + 1
+    current = history.attempts[-1]
+    current.ended_at, current.diagnosis = now, diagnosis
+    for row in current.nodes:
+        row.ended_at = row.ended_at or now
+        _book(history, row, now)
+    return True
+
+
+def report(history: History, line: str, now: float) -> bool:
+    """Takes the numbers from a `TRAINJOB_METRICS {...}` line."""
+    _, found, text = line.partition(METRICS_MARKER)
+    try:
+        values = json.loads(text, parse_int=float) if found else None
+    except (ValueError, RecursionError):
+        return False
+    if not isinstance(values, dict):
+        return False
+    numbers = {name[:64]: value for name, value in values.items() if type(value) is float and math.isfinite(value)}
+    before = history.progress
+    step = numbers.pop("step", before.step + 1 if before else 1)
+    total = numbers.pop("total_steps", before.total_steps if before else None)
+    going_on = before and step >= before.step and before.first_at >= _attempt_began(history)
+    first = (before.first_step, before.first_at) if before and going_on else (step, now)
+    history.progress = Progress(step, total, now, *first)
+    for name, value in numbers.items():
+        if name in history.metrics or len(history.metrics) < MAX_SERIES:
+            _add_point(history.metrics.setdefault(name, Series()), step, value)
+    return True
+
+
+def summary(books: Accounting, metrics: Mapping[str, float]) -> list[str]:
+    times = ", ".join(f"{books.seconds.get(state, 0):.1f} s {state}" for state in _TIMED_STATES[:3])
+    restarts = ", ".join(f"{count} {cause}" for cause, count in books.restarts.items()) or "none"
+    lines = [
+        f"Time: {times}. Restarts: {restarts}. "
+        f"Accelerator-seconds: {books.gpu_seconds_training:.0f} training, {books.gpu_seconds_waiting:.0f} waiting."
+    ]
+    if metrics:
+        lines.append("Last reported: " + ", ".join(f"{name}={value:.6g}" for name, value in metrics.items()))
+    return lines
+
+
+def _begin_attempt(history: History, number: int, now: float) -> None:
+    end_attempt(history, now)
+    history.log_cursors = {}
+    history.attempts = [*history.attempts[1 - MAX_ATTEMPTS :], AttemptHistory(number)]
+    rows = 0
+    for earlier in reversed(history.attempts):
+        rows += len(earlier.nodes)
+        if rows > MAX_NODE_ROWS:
+            earlier.nodes = []
+
+
+def _attempt_began(history: History) -> float:
+    return (history.attempts[-2].ended_at or 0) if len(history.attempts) > 1 else 0
+
+
+def _book(history: History, row: NodeHistory, now: float) -> None:
+    training, waiting = row.gpu_seconds(now)
+    history.accounting.gpu_seconds_training += training
+    history.accounting.gpu_seconds_waiting += waiting
+
+
+def _add_point(series: Series, step: float, value: float) -> None:
+    if series.last and step <= series.last[0]:  # a restart went back to a checkpoint
+        series.points = [point for point in series.points if point[0] < step]
+    if series.reports % series.stride == 0:
+        series.points.append((step, value))
+    if len(series.points) > MAX_POINTS:
+        series.points, series.stride = series.points[::2], series.stride * 2
+    series.reports += 1
+    series.last = (step, value)

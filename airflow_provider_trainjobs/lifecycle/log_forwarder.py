@@ -1,0 +1,121 @@
+"""Passes pods' output on as it comes: each line once, at a rate that the task log can take."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import aclosing, suppress
+
+from airflow_provider_trainjobs.backends.base import Backend, LogUnavailableError
+from airflow_provider_trainjobs.concurrency import together
+from airflow_provider_trainjobs.lifecycle.chronicle import Chronicle
+from airflow_provider_trainjobs.lifecycle.log_lines import Hide, lines_of
+from airflow_provider_trainjobs.model.diagnosis import Problem
+from airflow_provider_trainjobs.model.snapshot import Attempt, PodView
+from airflow_provider_trainjobs.model.spec import TRAINER
+
+MAX_FOLLOWED_NODES = 128
+BURST_LINES = 20_000
+LINES_PER_SECOND = 200
+_LINES_AFTER_A_GAP = 100
+_DRAIN_SECONDS = 20
+
+
+class LogForwarder:
+    def __init__(self, backend: Backend, chronicle: Chronicle, hide: Hide, on_problem: Callable[[], None]) -> None:
+        self._backend, self._chronicle, self._hide, self._on_problem = backend, chronicle, hide, on_problem
+        self._streams: dict[str, asyncio.Task[None]] = {}
+        self._budget, self._budget_at = float(BURST_LINES), time.monotonic()
+        self._flooded: set[str] = set()
+        self.problem: Problem | None = None
+
+    def follow(self, attempt: Attempt) -> None:
+        if self.problem:
+            raise self.problem
+        pods = {pod.uid: pod for pod in followed(attempt) if pod.running_since and not pod.gone}
+        for uid in self._streams.keys() - pods.keys():
+            self._streams.pop(uid).cancel()
+        for uid in pods.keys() - self._streams.keys():
+            self._streams[uid] = asyncio.create_task(self._stream(pods[uid], attempt))
+
+    async def stop(self) -> None:
+        streams, self._streams = self._streams.values(), {}
+        for stream in streams:
+            stream.cancel()
+        await asyncio.gather(*streams, return_exceptions=True)
+
+    async def drain(self, attempt: Attempt) -> None:
+        """Reads the rest afresh, because a stream may lag or hang, and the verdict must not wait for one."""
+        await self.stop()
+        await together(self._drain(pod, attempt) for pod in followed(attempt) if pod.running_since and not pod.gone)
+
+    async def _stream(self, pod: PodView, attempt: Attempt) -> None:
+        pause = 0.1
+        while True:
+            cursor = self._chronicle.cursor(pod.uid)
+            try:
+                with suppress(LogUnavailableError):
+                    await self._read(pod, attempt, follow=True)
+            except Problem as problem:
+                if not cursor:  # rights that go missing later must not end the training
+                    self.problem = problem
+                    return self._on_problem()
+            moved = self._chronicle.cursor(pod.uid) != cursor
+            pause = 2 if pod.uid in self._flooded else 0.1 if moved else min(10, pause * 2)
+            await asyncio.sleep(pause)
+
+    async def _drain(self, pod: PodView, attempt: Attempt) -> None:
+        trouble = "it took too long"
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_DRAIN_SECONDS):
+                failures = 0
+                while failures < 2:
+                    cursor = self._chronicle.cursor(pod.uid)
+                    try:
+                        if await self._read(pod, attempt, follow=False):
+                            return
+                    except LogUnavailableError as error:
+                        failures, trouble = failures + (cursor == self._chronicle.cursor(pod.uid)), str(error)
+        if pod.deleted_at is None:
+            self._chronicle.say(f"[node {pod.rank}] [the end of this log could not be read: {trouble}]")
+
+    async def _read(self, pod: PodView, attempt: Attempt, *, follow: bool) -> bool:
+        """False if it broke off because of a flood."""
+        shown = attempt.record.log_ranks != "none"
+        reports = pod.rank == 0 or bool(attempt.record.min_nodes)
+        cursor = self._chronicle.cursor(pod.uid)
+        flooded = pod.uid in self._flooded
+        self._flooded.discard(pod.uid)
+        allowance = _LINES_AFTER_A_GAP if flooded else 0
+        chunks = self._backend.log(pod, TRAINER, since=cursor, tail=allowance or None, follow=follow)
+        count = 0
+        async with aclosing(lines_of(chunks, self._hide)) as lines:
+            async for stamp, text in lines:
+                # A log resumes to the second, so its first lines have been passed on already.
+                if cursor and stamp[:19] <= cursor[:19] and (not flooded or stamp <= cursor):
+                    cursor = "" if stamp == cursor else cursor
+                    continue
+                if cursor and shown:
+                    why = f"over {LINES_PER_SECOND} lines a second" if flooded else "the node rotated its log"
+                    self._chronicle.say(f"[node {pod.rank}] [lines from {cursor} to {stamp} were skipped: {why}]")
+                cursor, count = "", count + 1
+                if not self._spend(1 + len(text) / 500) and count > allowance:
+                    self._flooded.add(pod.uid)
+                    return False
+                self._chronicle.output(pod, stamp, text, shown=shown, reports=reports)
+                if count % 50 == 0:
+                    await asyncio.sleep(0.005)  # other triggers share this loop and its log pipe
+        return True
+
+    def _spend(self, lines: float) -> bool:
+        now = time.monotonic()
+        self._budget = min(BURST_LINES, self._budget + (now - self._budget_at) * LINES_PER_SECOND)
+        self._budget_at = now
+        enough = self._budget >= lines
+        self._budget -= lines * enough
+        return enough
+
+
+def followed(attempt: Attempt) -> list[PodView]:
+    """Node 0 is read even when it is not shown, for the numbers that it reports."""
+    everyone = attempt.record.log_ranks == "all" or attempt.record.min_nodes  # elastic: any node may hold rank 0
+    return [pod for rank, pod in attempt.members.items() if rank < (MAX_FOLLOWED_NODES if everyone else 1)]

@@ -1,0 +1,75 @@
+"""From a pod's bytes to lines that are safe to log: bounded, readable, and without secrets."""
+
+import asyncio
+import json
+import re
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Iterable
+from contextlib import aclosing
+
+from airflow_provider_trainjobs.backends.base import Backend, LogUnavailableError
+from airflow_provider_trainjobs.judge.result import RESULT_MARKER
+from airflow_provider_trainjobs.model.snapshot import PodView
+
+Hide = Callable[[str], str]
+
+MAX_LINE_CHARACTERS = 8 * 1024
+# More than is shown, so that a secret which straddles the cut is still recognised.
+_MAX_PENDING_BYTES = 64 * 1024
+_TAIL_SECONDS = 3
+_CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
+_MIN_SECRET_LENGTH = 4  # hiding anything shorter would garble the log and hide nothing
+
+
+def hider(secrets: Iterable[str]) -> Hide:
+    forms = {
+        form.strip()
+        for secret in secrets
+        for form in (secret, json.dumps(secret)[1:-1], repr(secret)[1:-1], *secret.splitlines())
+    }
+    longest_first = sorted((form for form in forms if len(form) >= _MIN_SECRET_LENGTH), key=len, reverse=True)
+    if not longest_first:
+        return str
+    pattern = re.compile("|".join(map(re.escape, longest_first)))
+    return lambda text: pattern.sub("***", text)
+
+
+async def lines_of(chunks: AsyncGenerator[bytes], hide: Hide) -> AsyncGenerator[tuple[str, str]]:
+    """Yields (timestamp, text). If the stream breaks, its unfinished last line is not yielded."""
+    pending = b""
+    async with aclosing(chunks):
+        async for chunk in chunks:
+            *complete, pending = (pending + chunk).split(b"\n")
+            for line in complete:
+                if decoded := _decoded(line, hide):
+                    yield decoded
+            if len(pending) > _MAX_PENDING_BYTES:
+                if b"\r" in pending[-_MAX_PENDING_BYTES // 2 :]:  # a progress bar: its present state is what counts
+                    pending = pending.partition(b" ")[0] + b" " + pending[-_MAX_PENDING_BYTES // 2 :]
+                pending = pending[:_MAX_PENDING_BYTES]
+            await asyncio.sleep(0)
+    if pending and (decoded := _decoded(pending, hide)):
+        yield decoded
+
+
+async def tail_of(
+    backend: Backend, pod: PodView, container: str, count: int, hide: Hide
+) -> list[tuple[str, str]] | None:
+    """None if the log cannot be read."""
+    lines: deque[tuple[str, str]] = deque(maxlen=count)
+    try:
+        async with asyncio.timeout(_TAIL_SECONDS):
+            async for line in lines_of(backend.log(pod, container, tail=count), hide):
+                lines.append(line)
+    except (LogUnavailableError, TimeoutError):
+        return None
+    return list(lines)
+
+
+def _decoded(line: bytes, hide: Hide) -> tuple[str, str] | None:
+    stamp, _, text = line.decode(errors="replace").partition(" ")
+    # The kubelet writes its own complaints into the stream, with no timestamp.
+    if not stamp[:4].isdecimal() or stamp[10:11] != "T" or text.startswith(RESULT_MARKER):
+        return None
+    text = hide(_CONTROL.sub("", hide(text).rstrip("\r").rpartition("\r")[2]))
+    return stamp, text if len(text) <= MAX_LINE_CHARACTERS else f"{text[:MAX_LINE_CHARACTERS]} [line cut]"

@@ -1,0 +1,87 @@
+"""Stopping a job's pods, and removing the job."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import msgspec
+
+from airflow_provider_trainjobs.backends.base import Backend, Feed
+from airflow_provider_trainjobs.concurrency import together
+from airflow_provider_trainjobs.model import identity, record
+from airflow_provider_trainjobs.model.merging import stacked
+from airflow_provider_trainjobs.model.record import Ending
+from airflow_provider_trainjobs.model.snapshot import Attempt, PodView
+
+# Past its grace period by this much, a pod's kubelet is not answering.
+_STUCK_SECONDS = 30
+
+
+async def halt(backend: Backend, attempt: Attempt, ending: Ending) -> None:
+    """Records the verdict and has the cluster stop the pods. The Jobs stay, as evidence and as the next template."""
+    stop = {"metadata": {"labels": {identity.WAITING_LABEL: None}}, "spec": {"activeDeadlineSeconds": 1}}
+    verdict = {"metadata": {"annotations": {record.ENDING: msgspec.json.encode(ending).decode()}}}
+    await backend.patch(attempt.leader, stacked(stop, verdict))
+    await together(backend.patch(job, stop) for job in attempt.jobs if job.uid != attempt.leader.uid)
+
+
+async def remove(backend: Backend, labels: Mapping[str, str], *, up_to_try: int | None = None) -> bool:
+    """With `up_to_try`, as a task that ends: kept jobs stay, and so do a later try's, which gives False."""
+    while True:
+        snapshot = await backend.find(labels, with_pods=False)
+        later = {job.job for job in snapshot.leaders if up_to_try is not None and job.try_number > up_to_try}
+        spared = later | {job.job for job in snapshot.leaders if up_to_try is not None and job.kept}
+        doomed = [job for job in snapshot.jobs if job.job not in spared and not job.deleting]
+        if all(await together(backend.delete(job, if_unchanged=up_to_try is not None) for job in doomed)):
+            return not later
+
+
+async def keep(backend: Backend, job: str) -> float:
+    """Leaves a halted job for the time that it asked for, which is returned; the cluster then removes it."""
+    attempt = (await backend.find({identity.JOB_LABEL: job}, with_pods=False)).latest_attempt()
+    # A suspended Job never finishes, so it would never expire; and no process here outlives its job to expire it.
+    if not attempt or not attempt.leader.ending or attempt.suspended or backend.site.local:
+        return 0
+    if seconds := attempt.record.keep_failed_for:
+        patch = {"metadata": {"annotations": {record.KEPT: "true"}}, "spec": {"ttlSecondsAfterFinished": int(seconds)}}
+        await backend.patch(attempt.leader, patch)
+    return seconds
+
+
+async def await_end(backend: Backend, job: str, say: Callable[[str], None], *, until_gone: bool = False) -> None:
+    async with backend.watch(job) as feed:
+        await await_pods(backend, feed, say, lambda pod: not pod.gone if until_gone else pod.live)
+
+
+async def await_pods(
+    backend: Backend, feed: Feed, say: Callable[[str], None], matters: Callable[[PodView], bool]
+) -> None:
+    """Until no pod matters any more, other than those that their nodes cannot end."""
+    began = backend.now()
+    while True:
+        snapshot = await feed.snapshot()
+        if _last_due(snapshot.pods, matters, began) <= backend.now():
+            snapshot = await feed.fresh_snapshot()
+        if (due := _last_due(snapshot.pods, matters, began)) <= backend.now():
+            break
+        await feed.changed(due - backend.now())
+    for pod in filter(matters, snapshot.pods):
+        why = "a finalizer holds it" if pod.finished else f"node {pod.host} does not answer"
+        say(f"Pod {pod.name} has not gone, because {why}. Going on without it.")
+
+
+def _last_due(pods: Sequence[PodView], matters: Callable[[PodView], bool], began: float) -> float:
+    return max(
+        (
+            (pod.deleted_at or began) + (pod.grace_period if pod.live else 0) + _STUCK_SECONDS
+            for pod in pods
+            if matters(pod) and not pod.unreachable
+        ),
+        default=0,
+    )
+
+
+async def delete(backend: Backend, job: str, say: Callable[[str], None], *, wait: bool) -> None:
+    """Everything of the job, also what has lost its owner."""
+    await remove(backend, {identity.JOB_LABEL: job})
+    await backend.delete_orphans(job)
+    if wait:
+        await await_end(backend, job, say, until_gone=True)

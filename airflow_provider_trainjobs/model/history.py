@@ -1,0 +1,97 @@
+"""What happened to a job during one try of a task. It is kept in XCom and shown in the UI."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from airflow_provider_trainjobs.model.diagnosis import Diagnosis
+from airflow_provider_trainjobs.model.record import FORMAT
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    STARTING = "starting"
+    TRAINING = "training"
+    RESTARTING = "restarting"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+
+
+class NodeHistory(Struct, array_like=True):
+    """When the node entered each phase: queued, pulling, at the gate, training, ended."""
+
+    rank: int
+    role: str
+    pod: str
+    host: str
+    gpus: int
+    queued_at: float
+    pulling_at: float | None = None
+    at_gate_at: float | None = None
+    training_at: float | None = None
+    ended_at: float | None = None
+    exit_code: int | None = None
+
+    def gpu_seconds(self, now: float) -> tuple[float, float]:
+        """Spent training, and held before that."""
+        end = self.ended_at or now
+        began = min(self.training_at or end, end)
+        return self.gpus * (end - began), self.gpus * max(0, began - (self.pulling_at or began))
+
+
+class AttemptHistory(Struct):
+    number: int
+    nodes: list[NodeHistory] = []
+    ended_at: float | None = None
+    diagnosis: Diagnosis | None = None
+
+
+class Accounting(Struct):
+    seconds: dict[State, float] = {}
+    restarts: dict[str, int] = {}  # by cause
+    # Of attempts that have ended.
+    gpu_seconds_training: float = 0
+    gpu_seconds_waiting: float = 0
+
+
+class Series(Struct):
+    """A reported number. Only every `stride`th report is kept, and the last."""
+
+    points: list[tuple[float, float]] = []  # step, value
+    last: tuple[float, float] | None = None
+    stride: int = 1
+    reports: int = 0
+
+
+class Progress(Struct):
+    step: float
+    total_steps: float | None
+    at: float
+    # Where this attempt began, for the pace.
+    first_step: float
+    first_at: float
+
+    @property
+    def seconds_remaining(self) -> float | None:
+        if not self.total_steps or self.step <= self.first_step:
+            return None
+        return max(0, self.total_steps - self.step) * (self.at - self.first_at) / (self.step - self.first_step)
+
+
+class History(Struct, kw_only=True):
+    format: int = FORMAT
+    job: str
+    state: State | None = None
+    detail: str = ""
+    updated_at: float = 0  # the accounting is complete up to here
+    queued_until: float = 0
+    attempts: list[AttemptHistory] = []
+    accounting: Accounting
+    metrics: dict[str, Series] = {}
+    progress: Progress | None = None
+    diagnosis: Diagnosis | None = None
+    log_cursors: dict[str, str] = {}  # pod uid to the timestamp of its last line that was passed on
+
+    @property
+    def last_metrics(self) -> dict[str, float]:
+        return {name: series.last[1] for name, series in self.metrics.items() if series.last}

@@ -1,0 +1,29 @@
+"""How far to follow a job, and what came of it."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from airflow_provider_trainjobs.model.diagnosis import Diagnosis
+from airflow_provider_trainjobs.model.history import Accounting
+from airflow_provider_trainjobs.model.record import FORMAT
+
+
+class Goal(StrEnum):
+    SUBMITTED = "submitted"
+    READY = "ready"
+    FINISHED = "finished"
+
+
+class Outcome(Struct, frozen=True, kw_only=True):
+    """The goal was reached unless there is a diagnosis, or it is pending."""
+
+    format: int = FORMAT
+    diagnosis: Diagnosis | None = None
+    # The watcher itself failed, and the job may be fine.
+    undecided: bool = False
+    pending: bool = False  # a glance found the job still on its way
+    result_json: str | None = None
+    result_unread: bool = False  # the pod had gone, so whether there was a result is unknown
+    accounting: Accounting | None = None
+    metrics: dict[str, float] = {}

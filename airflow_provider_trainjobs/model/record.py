@@ -1,0 +1,106 @@
+"""What a job's first Job object says about it, so that any process can take the job over."""
+
+import math
+from typing import Any
+
+from msgspec import Struct
+
+from airflow_provider_trainjobs.model.diagnosis import Diagnosis
+from airflow_provider_trainjobs.model.identity import PREFIX, Owner
+
+FORMAT = 1
+MAX_RESULT_BYTES = 64 * 1024
+FINISHED_TTL_SECONDS = 7 * 24 * 3600
+GATE_CONTAINER = "trainjob-gate"
+RESUMED_KEY = "resumed"  # in the ConfigMap, once the same host names have had other pods
+KUEUE_QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+
+# Annotations of the Job.
+RECORD = PREFIX + "record"
+TRY_NUMBER = PREFIX + "try"
+DEADLINE = PREFIX + "deadline"
+RESTARTS = PREFIX + "restarts"
+HELD_UNTIL = PREFIX + "held-until"
+ENDING = PREFIX + "ending"
+KEPT = PREFIX + "kept"
+# Annotations of its pods.
+LEADER = PREFIX + "leader"
+PEERS = PREFIX + "peers"
+PEER_PODS = PREFIX + "pods"
+PEERS_DIGEST = PREFIX + "peers-digest"
+
+
+class RoleRecord(Struct, frozen=True, omit_defaults=True):
+    name: str
+    count: int
+    helper: bool = False
+    gpus: int = 0
+
+
+class Record(Struct, frozen=True, kw_only=True):
+    """Written once, when the job is submitted."""
+
+    format: int = FORMAT
+    owner: Owner
+    submitted_at: float
+    detached: bool  # it outlives the task that submitted it, and is never restarted
+    roles: tuple[RoleRecord, ...]
+    objects: tuple[tuple[str, str, str], ...]  # apiVersion, kind and name of all that this Job owns
+    needs: dict[str, str]  # by the names that a ResourceQuota uses
+    shape: str  # equal for jobs that compete for the same room
+    min_nodes: int | None
+    gang_scheduled: bool
+    exec_access: bool
+    startup_timeout: float
+    placement_timeout: float
+    stall_timeout: float | None
+    keep_failed_for: float
+    max_restarts: int
+    fatal_exit_codes: tuple[int, ...]
+    restart_exit_codes: tuple[int, ...]
+    skip_exit_codes: tuple[int, ...]
+    log_ranks: str
+    secret_sources: tuple[dict[str, str], ...]  # where Airflow keeps the values to hide from logs
+
+    @property
+    def nodes(self) -> int:
+        return sum(role.count for role in self.roles)
+
+    @property
+    def role_by_rank(self) -> list[RoleRecord]:
+        return [role for role in self.roles for _ in range(role.count)]
+
+    @property
+    def deciding_ranks(self) -> list[int]:
+        if self.min_nodes:
+            return [0]
+        return [rank for rank, role in enumerate(self.role_by_rank) if not role.helper]
+
+
+class Ending(Struct, frozen=True):
+    """Written when an attempt is stopped, so that a later watcher reaches the same verdict."""
+
+    diagnosis: Diagnosis
+    restarts: int | None = None  # set if another attempt follows: how many restarts that one has used
+
+
+class JobReference(Struct, frozen=True, kw_only=True):
+    """What travels in XCom and in triggers."""
+
+    format: int = FORMAT
+    name: str
+    namespace: str
+    backend: str
+    kubernetes_conn_id: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+def deadline_patch(deadline: float | None, started_at: float) -> dict[str, Any]:
+    """The cluster counts from a Job's start, so the moment itself is kept for restarts and retries."""
+    seconds = max(1, math.ceil(deadline - started_at)) if deadline else None
+    return {
+        "metadata": {"annotations": {DEADLINE: str(deadline) if deadline else None}},
+        "spec": {"activeDeadlineSeconds": seconds},
+    }

@@ -1,0 +1,168 @@
+"""What a backend saw of one job at one moment. Times are seconds since the epoch."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+
+from airflow_provider_trainjobs.model.record import Ending, Record
+
+
+class Exit(Struct, frozen=True):
+    container: str
+    code: int
+    reason: str = ""
+    message: str = ""
+    at: float = 0
+
+
+class PodView(Struct, frozen=True, kw_only=True):
+    name: str
+    uid: str
+    job: str
+    attempt: int
+    rank: int
+    created_at: float
+    host: str = ""
+    ip: str = ""
+    memory_limit: str = ""
+    grace_period: float = 0
+    scheduled_at: float | None = None
+    unschedulable: str = ""
+    waiting_reason: str = ""
+    waiting_message: str = ""
+    at_gate_since: float | None = None
+    running_since: float | None = None  # of the training container
+    past_gate: bool = False
+    ready_at: float | None = None
+    exit: Exit | None = None  # of the training container, or of an init container that failed
+    finished: bool = False  # nothing in the pod runs any more
+    failure: str = ""  # the pod's own, when the node ended or refused it
+    disruption: str = ""
+    unreachable: bool = False
+    deleted_at: float | None = None  # when deletion was asked for
+    gone: bool = False
+    peers_digest: str = ""
+
+    @property
+    def live(self) -> bool:
+        return not (self.finished or self.gone)
+
+
+class JobView(Struct, frozen=True, kw_only=True):
+    """One batch/v1 Job. An attempt has one, or one for each role."""
+
+    name: str
+    uid: str
+    version: str
+    job: str
+    attempt: int
+    first_rank: int
+    created_at: float
+    started_at: float | None = None
+    suspended: bool = False
+    deleting: bool = False
+    completed_indexes: str = ""
+    failure: str = ""
+    kueue_queue: str = ""
+    waiting: bool = False
+    record: Record | None = None
+    try_number: int = 0
+    deadline: float | None = None
+    restarts: int = 0
+    held_until: float | None = None
+    ending: Ending | None = None
+    kept: bool = False
+
+
+class EventView(Struct, frozen=True):
+    uid: str
+    about: str  # the object's uid
+    reason: str
+    message: str
+    first_at: float
+    at: float
+
+
+class QuotaView(Struct, frozen=True):
+    uid: str
+    name: str
+    hard: dict[str, str]
+    used: dict[str, str]
+
+
+class Line:
+    """The namespace's jobs that wait for room, oldest first."""
+
+    def __init__(self, jobs: Iterable[JobView] = ()) -> None:
+        waiting = [(job.record, job.job) for job in jobs if job.record and job.waiting and not job.deleting]
+        self._by_shape: dict[str | None, list[tuple[float, str]]] = {}
+        for at, name, shape in sorted((record.submitted_at, name, record.shape) for record, name in waiting):
+            for key in (shape, None):
+                self._by_shape.setdefault(key, []).append((at, name))
+
+    def ahead_of(self, submitted_at: float, job: str, shape: str | None = None) -> int:
+        return bisect_left(self._by_shape.get(shape, []), (submitted_at, job))
+
+
+class Surroundings(Struct, frozen=True):
+    """What matters only to a job that is slow to start."""
+
+    line: Line
+    quotas: Sequence[QuotaView] = ()
+    events: Sequence[EventView] = ()
+
+
+class Snapshot(Struct, frozen=True):
+    jobs: Sequence[JobView] = ()
+    pods: Sequence[PodView] = ()
+    surroundings: Surroundings | None = None
+
+    @property
+    def leaders(self) -> list[JobView]:
+        """The owning Job of each attempt, oldest first."""
+        return sorted((job for job in self.jobs if job.record and not job.deleting), key=lambda job: job.attempt)
+
+    def by_job(self) -> dict[str, "Snapshot"]:
+        groups: dict[str, tuple[list[JobView], list[PodView]]] = {}
+        for job in self.jobs:
+            groups.setdefault(job.job, ([], []))[0].append(job)
+        for pod in self.pods:
+            groups.setdefault(pod.job, ([], []))[1].append(pod)
+        return {name: Snapshot(*group) for name, group in groups.items()}
+
+    def latest_attempt(self) -> "Attempt | None":
+        leaders = self.leaders
+        if not leaders or not (record := leaders[-1].record):
+            return None
+        leader = leaders[-1]
+        jobs = [job for job in self.jobs if job.attempt == leader.attempt]
+        # Resuming resets the start time; pods from before it were removed by the suspension.
+        since = min(job.started_at or 0 for job in jobs)
+        mine = sorted((pod for pod in self.pods if pod.attempt == leader.attempt), key=lambda pod: pod.created_at)
+        pods = [pod for pod in mine if (pod.deleted_at is None and not pod.gone) or pod.created_at >= since]
+        stragglers = sum(pod.live for pod in mine) > sum(pod.live for pod in pods)
+        return Attempt(leader, record, jobs, sorted(pods, key=lambda pod: pod.rank), stragglers)
+
+
+class Attempt(Struct, frozen=True):
+    leader: JobView
+    record: Record
+    jobs: list[JobView]
+    pods: list[PodView]
+    has_stragglers: bool = False  # pods from before a suspension, still ending
+
+    @property
+    def suspended(self) -> bool:
+        return any(job.suspended for job in self.jobs)
+
+    @property
+    def members(self) -> dict[int, PodView]:
+        """The newest pod of each rank."""
+        return {pod.rank: pod for pod in self.pods}
+
+    @property
+    def scheduler_has_answered(self) -> bool:
+        """Every rank has a pod, which was either placed or turned down."""
+        answered = (pod for pod in self.members.values() if pod.scheduled_at or pod.unschedulable)
+        return sum(pod.deleted_at is None for pod in answered) == self.record.nodes

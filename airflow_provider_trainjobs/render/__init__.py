@@ -1,0 +1,1 @@
+"""From job arguments to the objects that a backend creates."""

@@ -1,0 +1,81 @@
+"""The ConfigMap's content: the hostfile, the pod's scripts and the user's files."""
+
+import base64
+import math
+from functools import cache
+from importlib.resources import files
+from shlex import quote
+from typing import Any
+
+from airflow_provider_trainjobs.model.diagnosis import invalid
+from airflow_provider_trainjobs.model.plan import Plan, RolePlan
+from airflow_provider_trainjobs.model.record import MAX_RESULT_BYTES
+from airflow_provider_trainjobs.model.spec import JobSpec
+from airflow_provider_trainjobs.render.environment import exports, unshell_names, user_variables
+from airflow_provider_trainjobs.render.layout import Layout, is_wrapped
+
+MAX_CONFIG_BYTES = 1024 * 1024
+
+
+def file_keys(spec: JobSpec) -> dict[str, str]:
+    """A key may hold few characters, so the files are numbered and the volume gives them their names."""
+    return {name: f"file-{position}" for position, name in enumerate(spec.files)}
+
+
+def config_content(spec: JobSpec, plan: Plan, layout: Layout) -> dict[str, Any]:
+    slots = [role.slots for role in plan.roles for _ in range(role.count)]
+    data = {
+        **_entry_scripts(),
+        **plan.scripts,
+        "hostfile": "".join(f"{host} slots={count}\n" for host, count in zip(layout.hosts, slots, strict=True)),
+        "job.sh": _job_script(spec, plan, layout),
+        **{f"role-{role.name}.sh": _role_script(spec, role) for role in plan.roles if is_wrapped(role)},
+    }
+    own = sum(len(text.encode()) for text in data.values())
+    size = sum(map(len, spec.files.values()))
+    if own + size > MAX_CONFIG_BYTES:
+        largest = sorted(spec.files.items(), key=lambda item: -len(item[1]))[:5]
+        raise invalid(
+            f"files: {size:,} bytes is over the {max(0, MAX_CONFIG_BYTES - own):,} left in this job's 1 MiB ConfigMap. "
+            f"The largest: {', '.join(f'{name} ({len(content):,})' for name, content in largest) or 'none'}. "
+            "Put them in the image or on a volume"
+        )
+    binary = {key: base64.b64encode(spec.files[name]).decode() for name, key in file_keys(spec).items()}
+    return {"data": data, **({"binaryData": binary} if binary else {})}
+
+
+@cache
+def _entry_scripts() -> dict[str, str]:
+    folder = files(__package__) / "scripts"
+    return {name: (folder / name).read_text(encoding="utf-8") for name in ("entry.sh", "gate.sh", "report.sh")}
+
+
+def _job_script(spec: JobSpec, plan: Plan, layout: Layout) -> str:
+    several_jobs = len(layout.groups) > 1
+    settings = {
+        "tj_nodes": plan.nodes,
+        "tj_roles": " ".join(f"{role.name}:{role.count}:{int(role.helper)}" for role in plan.roles),
+        "tj_needed": 1 if plan.min_nodes else plan.nodes,
+        "tj_elastic": int(bool(plan.min_nodes)),
+        "tj_use_dns": int(not plan.exec_access),
+        "tj_several_jobs": int(several_jobs),
+        # Later than the watcher's own limit, whose verdict can say more.
+        "tj_gate_seconds": math.ceil(spec.startup_timeout) + 3,
+        "tj_poll_seconds": 0.05 if plan.nodes <= 16 else 1,
+        "tj_max_result_bytes": MAX_RESULT_BYTES,
+    }
+    return "".join(f"{name}={quote(str(value))}\n" for name, value in settings.items())
+
+
+def _role_script(spec: JobSpec, role: RolePlan) -> str:
+    own = user_variables(spec, role)
+    aliases = " ".join(f'"{name}=${alias}"' for name, alias in unshell_names(spec, role).items())
+    lines = [
+        "tj_export() {",
+        *exports({name: value for name, value in role.env.items() if name not in own}),
+        ":",
+        "}",
+        *([f'tj_exec() {{ exec /usr/bin/env -- {aliases} "$@"; }}'] if aliases else []),
+        *(f'. "$TRAINJOB_DIR/config/"{quote(name)}' for name in role.hooks),
+    ]
+    return "\n".join(lines) + "\n"
