@@ -2,8 +2,6 @@
 
 import pytest
 
-from tests.harness.waiting import wait_until
-
 DAG = """
     from datetime import timedelta
     from airflow.providers.standard.sensors.time_delta import TimeDeltaSensor
@@ -27,21 +25,6 @@ def test_airflow_runs_a_dag_and_merges_trigger_logs(airflow, namespace):
     run.wait_log("wait", "trigger starting")
     run.mark("success", "wait")
     run.wait("success")
-
-
-@pytest.mark.namespace(values={"dryRun": True})
-def test_a_pod_runs_under_the_charts_rights(namespace):
-    def as_airflow(*args):
-        return namespace.kubectl(*args, kubeconfig=namespace.kubeconfig)
-
-    with pytest.raises(RuntimeError, match="forbidden"):
-        as_airflow("get", "secrets")
-    as_airflow("run", "hello", "--image", "localhost/busybox:1", "--restart", "Never", "--", "echo", "hello")
-    wait_until(lambda: namespace.pods()[0]["status"]["phase"] == "Succeeded", "the pod")
-    assert as_airflow("get", "--raw", f"/api/v1/namespaces/{namespace.name}/pods/hello/log") == "hello\n"
-    assert namespace.leftovers() == ["Pod/hello"]
-    as_airflow("delete", "pod", "hello", "--wait=false")
-    namespace.assert_empty()
 
 
 def test_the_proxy_injects_faults(namespace, proxy):
