@@ -1,0 +1,1 @@
+"""The Training tab. Every Airflow process loads `plugin`, and DAG files load `link`: both must stay light."""

@@ -1,0 +1,35 @@
+"""The link from a task to its Training tab."""
+
+from contextlib import suppress
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from airflow.sdk import BaseOperatorLink
+
+TAB_ROUTE = "training"
+
+
+class TrainingLink(BaseOperatorLink):
+    name = "Training"
+
+    def get_link(self, operator: Any, *, ti_key: Any) -> str:
+        """Relative to the UI's own base, which a worker may not know."""
+        ti = ti_key
+        path = f"dags/{quote(ti.dag_id)}/runs/{quote(ti.run_id, safe='')}/tasks/{quote(ti.task_id)}"
+        if ti.map_index is not None and ti.map_index >= 0:
+            path += f"/mapped/{ti.map_index}"
+        query = {"try_number": ti.try_number}
+        if (region := getattr(ti, "region_id", None)) and region.int:
+            query |= {"region_id": region, "region_index": ti.region_index}
+        return f"{path}/plugin/{TAB_ROUTE}?{urlencode(query)}"
+
+    def push(self, ti: Any) -> None:
+        """Shows the link now: Airflow itself stores it only when the task ends or defers."""
+        from airflow.sdk.bases.xcom import BaseXCom
+
+        # Past any custom XCom backend, since the UI reads links straight from the database.
+        with suppress(Exception):  # a link is worth less than the job, and Airflow stores it again
+            link = self.get_link(None, ti_key=ti)
+            BaseXCom.set(
+                self.xcom_key, link, dag_id=ti.dag_id, task_id=ti.task_id, run_id=ti.run_id, map_index=ti.map_index
+            )

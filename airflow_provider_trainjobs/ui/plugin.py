@@ -1,0 +1,38 @@
+"""Adds the Training tab to Airflow's UI."""
+
+from functools import cache
+from typing import Any
+
+from airflow.sdk.plugins_manager import AirflowPlugin
+
+from airflow_provider_trainjobs.ui.link import TAB_ROUTE
+
+
+@cache
+def _routes() -> Any:
+    from airflow_provider_trainjobs.ui.routes import app
+
+    return app
+
+
+class LazyApp:
+    """Imports the routes at the first request, so that only the API server pays for them."""
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        await _routes()(scope, receive, send)
+
+
+class TrainJobsPlugin(AirflowPlugin):
+    name = "trainjobs"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.fastapi_apps = [{"name": "Training jobs", "app": LazyApp(), "url_prefix": "/trainjobs"}]
+        self.external_views = [
+            {
+                "name": "Training",
+                "destination": "task_instance",
+                "url_route": TAB_ROUTE,
+                "href": "trainjobs/?dag_id={DAG_ID}&run_id={RUN_ID}&task_id={TASK_ID}&map_index={MAP_INDEX}",
+            }
+        ]
