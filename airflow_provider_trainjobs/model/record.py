@@ -35,6 +35,7 @@ class RoleRecord(Struct, frozen=True, omit_defaults=True):
     count: int
     helper: bool = False
     gpus: int = 0
+    slots: int = 0
 
 
 class Record(Struct, frozen=True, kw_only=True):

@@ -66,7 +66,7 @@ def render(submission: Submission, name: str, namespace: str, now: float) -> lis
         owner=owner,
         submitted_at=now,
         detached=submission.detached,
-        roles=tuple(RoleRecord(role.name, role.count, role.helper, role.shape.gpus) for role in plan.roles),
+        roles=tuple(RoleRecord(role.name, role.count, role.helper, role.shape.gpus, role.slots) for role in plan.roles),
         objects=tuple((each["apiVersion"], each["kind"], each["metadata"]["name"]) for each in owned),
         needs=needs,
         shape=identity.digest(needs, placement),

@@ -3,8 +3,13 @@
 import secrets
 import textwrap
 
+from tests.harness.waiting import wait_until
+
 BUSYBOX = "localhost/busybox:1"
 TRAIN = "localhost/train:1"
+MODES = ("blocking", "deferred")
+UNTIL_TOLD = "until [ -e /trainjob/scratch/go ]; do sleep 0.5; done\n"
+_INDEX = "batch.kubernetes.io/job-completion-index"
 
 
 class Code(str):
@@ -52,3 +57,49 @@ def failure(run, task_id, **which):
     run.wait_task(task_id, "failed")
     run.wait_log(task_id, "Task failed with exception", timeout=20, **which)
     return "\n".join(run.log(task_id, **which)[-30:])
+
+
+def both_modes(**tasks):
+    """Each task twice, as `<name>_blocking` and `<name>_deferred`."""
+    return {
+        f"{name}_{mode}": {**arguments, "deferrable": mode == "deferred"}
+        for name, arguments in tasks.items()
+        for mode in MODES
+    }
+
+
+def pods_of(namespace, run, task_id):
+    """The pods of a task's job that are not being deleted, by rank."""
+    job = wait_until(lambda: run.xcom(task_id, "trainjob"), f"the job of {task_id}\n", timeout=120, interval=0.5)
+    return pods_of_job(namespace, job)
+
+
+def pods_of_job(namespace, job):
+    pods = namespace.get("pods", "--selector", f"trainjobs/job={job['name']}")
+    return {rank_of(pod): pod for pod in pods if "deletionTimestamp" not in pod["metadata"]}
+
+
+def rank_of(pod):
+    metadata = pod["metadata"]
+    return int(metadata["labels"]["trainjobs/first-rank"]) + int(metadata["annotations"][_INDEX])
+
+
+def training_pods(namespace, run, task_id, nodes=2, attempt=1):
+    """Wait until every pod of that attempt is past the gate, and return them by rank."""
+
+    def ready():
+        pods = {
+            rank: pod
+            for rank, pod in pods_of(namespace, run, task_id).items()
+            if pod["metadata"]["labels"]["trainjobs/attempt"].endswith(f"-a{attempt}")
+            and any(status["ready"] for status in pod["status"].get("containerStatuses", []))
+        }
+        return len(pods) == nodes and pods
+
+    return wait_until(ready, lambda: f"the pods of {task_id}\n{run.report()}", timeout=180, interval=0.5)
+
+
+def finish(namespace, pods):
+    """Let pods that run UNTIL_TOLD go on."""
+    for pod in pods.values():
+        namespace.kubectl("exec", pod["metadata"]["name"], "--", "touch", "/trainjob/scratch/go")
