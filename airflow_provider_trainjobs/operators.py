@@ -15,6 +15,7 @@ from airflow_provider_trainjobs.errors import typed_errors
 from airflow_provider_trainjobs.model.diagnosis import invalid
 from airflow_provider_trainjobs.model.merging import layered
 from airflow_provider_trainjobs.model.presets import JOB_ARGUMENTS, TARGET_ARGUMENTS
+from airflow_provider_trainjobs.ui.link import TrainingLink
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -33,6 +34,7 @@ class TrainJobOperator(BaseOperator):
     """Runs one distributed training job. docs/reference.md describes every argument."""
 
     template_fields: Sequence[str] = (*JOB_ARGUMENTS, *TARGET_ARGUMENTS, "preset", "wait_until")
+    operator_extra_links = (TrainingLink(),)
     ui_color = "#d9ead3"
     _run: TaskRun | None = None
     _terminated = False
