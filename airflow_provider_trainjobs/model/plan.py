@@ -20,6 +20,11 @@ def address(rank: int) -> str:
     return f"$(TRAINJOB_HOST_{rank})"
 
 
+def scratch_mount(name: str, path: str) -> dict[str, str]:
+    """A volume mount that shows $TRAINJOB_DIR/scratch/`name` at `path` too. It is a folder unless it exists by then."""
+    return {"name": "trainjob-scratch", "subPath": name, "mountPath": path}
+
+
 @dataclass(frozen=True)
 class Site:
     """Where the job will run."""

@@ -8,6 +8,7 @@
 #   tj_before_command   TRAINJOB_HOST_<rank>, $TRAINJOB_HOSTFILE and the framework's variables are set by now
 #   tj_serve            runs in place of a command, in a subshell, for a role that has none
 #   tj_exec WORD...     replaces that subshell with the command
+#   tj_interrupt WHY    stops that subshell, $tj_child, without blocking. WHY is signal, or leader for SIGUSR1
 #   tj_after_command    the exit code is in $tj_code
 # SIGUSR1 ends a helper quietly; the process id is in $tj_scratch/entry.pid.
 # shellcheck source=/dev/null disable=SC2154,SC2034,SC2317,SC2329
@@ -24,6 +25,7 @@ PATH=$PATH$tj_path_suffix
 tj_before_gate() { :; }
 tj_before_command() { :; }
 tj_exec() { exec "$@"; }
+tj_interrupt() { kill -TERM "$tj_child" 2>/dev/null; }
 tj_after_command() { :; }
 
 tj_find_role() {
@@ -63,7 +65,7 @@ tj_run_role() {
 tj_stop() {
   tj_stopped=${tj_stopped:-$1}
   if [ -n "$tj_child" ]; then
-    kill -TERM "$tj_child" 2>/dev/null
+    tj_interrupt "$1"
   elif [ -z "$tj_code" ]; then
     tj_finish 143
   fi

@@ -1,0 +1,22 @@
+#!/bin/sh
+# What another node's request runs in: this container's own environment and working folder.
+#   mpi-session.sh [LINE]          run a shell line, by default the one that sshd was given
+#   mpi-session.sh --stop-ranks    give this pod's ranks SIGTERM
+# shellcheck source=/dev/null disable=SC2034,SC2317,SC2329
+
+tj_line=${1:-$SSH_ORIGINAL_COMMAND}
+tj_scratch=${0%/config/*}/scratch
+[ -e "$tj_scratch/mpi/environment" ] || { echo "the node has not finished starting" >&2 && exit 255; }
+. "$tj_scratch/mpi/environment"
+cd "$PWD" || exit 255
+tj_exec() { exec "$@"; }
+. "$TRAINJOB_DIR/config/role-$TRAINJOB_ROLE.sh"
+
+if [ "$tj_line" = --stop-ranks ]; then
+  PATH=$PATH:/usr/bin:/bin
+  tj_stop_ranks </dev/null >/dev/null 2>&1 &
+  exit 0
+fi
+# dash would drop variables such as `a.b` again.
+if [ -x /bin/bash ]; then tj_exec /bin/bash --norc -c "$tj_line"; fi
+tj_exec /bin/sh -c "$tj_line"
