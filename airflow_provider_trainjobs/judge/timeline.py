@@ -24,6 +24,7 @@ MAX_POINTS = 200
 MAX_SERIES = 16
 MAX_NODE_ROWS = 4096  # over all attempts; the oldest lose theirs first
 MAX_ATTEMPTS = 50
+_DECODER = json.JSONDecoder(parse_int=float)
 _TIMED_STATES = (State.QUEUED, State.STARTING, State.TRAINING, State.RESTARTING)
 
 
@@ -79,6 +80,8 @@ def end_attempt(history: History, now: float, diagnosis: Diagnosis | None = None
     for row in current.nodes:
         row.ended_at = row.ended_at or now
         _book(history, row, now)
+    if restarted or current.failed:
+        history.accounting.gpu_seconds_failed += current.gpu_seconds_training
     return True
 
 
@@ -86,18 +89,16 @@ def report(history: History, line: str, now: float) -> bool:
     """Takes the numbers from a `TRAINJOB_METRICS {...}` line."""
     _, found, text = line.partition(METRICS_MARKER)
     try:
-        values = json.loads(text, parse_int=float) if found else None
+        values = _DECODER.raw_decode(text.lstrip())[0] if found else None
     except (ValueError, RecursionError):
         return False
     if not isinstance(values, dict):
         return False
-    numbers = {name[:64]: value for name, value in values.items() if type(value) is float and math.isfinite(value)}
-    before = history.progress
-    step = numbers.pop("step", before.step + 1 if before else 1)
-    total = numbers.pop("total_steps", before.total_steps if before else None)
-    going_on = before and step >= before.step and before.first_at >= _attempt_began(history)
-    first = (before.first_step, before.first_at) if before and going_on else (step, now)
-    history.progress = Progress(step, total, now, *first)
+    # A name with half a surrogate pair could not be saved.
+    numbers = {name[:64]: value for name, value in values.items() if type(value) is float and name.isprintable()}
+    if not numbers:
+        return False
+    step = _note_progress(history, numbers.pop("step", math.nan), numbers.pop("total_steps", math.nan), now)
     for name, value in numbers.items():
         if name in history.metrics or len(history.metrics) < MAX_SERIES:
             _add_point(history.metrics.setdefault(name, Series()), step, value)
@@ -117,7 +118,7 @@ def summary(books: Accounting, metrics: Mapping[str, float]) -> list[str]:
 
 
 def _begin_attempt(history: History, number: int, now: float) -> None:
-    end_attempt(history, now)
+    end_attempt(history, now, restarted=True)
     history.log_cursors = {}
     history.attempts = [*history.attempts[1 - MAX_ATTEMPTS :], AttemptHistory(number)]
     rows = 0
@@ -127,12 +128,26 @@ def _begin_attempt(history: History, number: int, now: float) -> None:
             earlier.nodes = []
 
 
-def _attempt_began(history: History) -> float:
+def _note_progress(history: History, step: float, total_steps: float, now: float) -> float:
+    """Returns the report's step. What the report did not give is NaN."""
+    before = history.progress or Progress(0, None, now, 0, now, counted=True)
+    counted = before.counted and not math.isfinite(step)
+    if not math.isfinite(step):
+        step = before.step + counted
+    total = total_steps if 0 < total_steps < math.inf else before.total_steps
+    going_on = history.progress and step >= before.step and before.first_at >= attempt_began(history)
+    first = (before.first_step, before.first_at) if going_on and counted == before.counted else (step, now)
+    history.progress = Progress(step, total, now, *first, counted)
+    return step
+
+
+def attempt_began(history: History) -> float:
     return (history.attempts[-2].ended_at or 0) if len(history.attempts) > 1 else 0
 
 
 def _book(history: History, row: NodeHistory, now: float) -> None:
     training, waiting = row.gpu_seconds(now)
+    history.attempts[-1].gpu_seconds_training += training
     history.accounting.gpu_seconds_training += training
     history.accounting.gpu_seconds_waiting += waiting
 
@@ -140,6 +155,11 @@ def _book(history: History, row: NodeHistory, now: float) -> None:
 def _add_point(series: Series, step: float, value: float) -> None:
     if series.last and step <= series.last[0]:  # a restart went back to a checkpoint
         series.points = [point for point in series.points if point[0] < step]
+        series.last = series.points[-1] if series.points else None
+    if not math.isfinite(value):
+        series.not_finite_since = step if series.not_finite_since is None else min(step, series.not_finite_since)
+        return
+    series.not_finite_since = None
     if series.reports % series.stride == 0:
         series.points.append((step, value))
     if len(series.points) > MAX_POINTS:

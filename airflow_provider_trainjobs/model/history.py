@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from airflow_provider_trainjobs.model.diagnosis import Diagnosis
+from airflow_provider_trainjobs.model.diagnosis import Diagnosis, Kind
 from airflow_provider_trainjobs.model.record import FORMAT
 
 
@@ -44,6 +44,11 @@ class AttemptHistory(Struct):
     nodes: list[NodeHistory] = []
     ended_at: float | None = None
     diagnosis: Diagnosis | None = None
+    gpu_seconds_training: float = 0  # of the nodes that are in the accounting
+
+    @property
+    def failed(self) -> bool:
+        return self.diagnosis is not None and self.diagnosis.kind is not Kind.SKIP_EXIT
 
 
 class Accounting(Struct):
@@ -52,6 +57,7 @@ class Accounting(Struct):
     # Of attempts that have ended.
     gpu_seconds_training: float = 0
     gpu_seconds_waiting: float = 0
+    gpu_seconds_failed: float = 0  # the part of the training that was in attempts that failed
 
 
 class Series(Struct):
@@ -61,6 +67,7 @@ class Series(Struct):
     last: tuple[float, float] | None = None
     stride: int = 1
     reports: int = 0
+    not_finite_since: float | None = None  # the step from which every report was NaN or infinite
 
 
 class Progress(Struct):
@@ -70,6 +77,7 @@ class Progress(Struct):
     # Where this attempt began, for the pace.
     first_step: float
     first_at: float
+    counted: bool = False  # the job names no steps, so its reports are counted
 
     @property
     def seconds_remaining(self) -> float | None:
@@ -94,4 +102,6 @@ class History(Struct, kw_only=True):
 
     @property
     def last_metrics(self) -> dict[str, float]:
-        return {name: series.last[1] for name, series in self.metrics.items() if series.last}
+        """A number that ended as NaN is left out: JSON cannot hold it, and its last good value would mislead."""
+        finite = {name: series.last for name, series in self.metrics.items() if series.not_finite_since is None}
+        return {name: last[1] for name, last in finite.items() if last}

@@ -21,11 +21,11 @@ from tests.harness.waiting import wait_until
 
 
 class Airflow:
-    def __init__(self, home=None, *, env=None, venv=None):
+    def __init__(self, home=None, *, env=None, venv=None, prefix=""):
         """Without a `home`, a temporary one is used and removed. Schedules are off: runs start only when asked."""
         self._owns_home = home is None
         self.home = Path(home or tempfile.mkdtemp(prefix="trainjobs-airflow-")).resolve()
-        self.services = Services(self.home, venv, env)
+        self.services = Services(self.home, venv, env, prefix)
         self.url = self.services.url
         self.cli = self.services.cli
         self._http = requests.Session()
@@ -55,14 +55,23 @@ class Airflow:
 
     def _log_in(self):
         self.services.assert_alive()
-        login = {"username": "admin", "password": self.services.password}
         try:
-            reply = self._http.post(f"{self.url}/auth/token", json=login, timeout=60)
+            self._http.headers["Authorization"] = f"Bearer {self.token('admin')}"
         except requests.ConnectionError:
             return False
-        reply.raise_for_status()
-        self._http.headers["Authorization"] = f"Bearer {reply.json()['access_token']}"
         return True
+
+    def token(self, user):
+        """Log in as "admin" or "viewer"."""
+        login = {"username": user, "password": self.services.password}
+        reply = self._http.post(f"{self.url}/auth/token", json=login, timeout=60)
+        reply.raise_for_status()
+        return reply.json()["access_token"]
+
+    def get(self, path, user=None, **params):
+        """Request any path of the server, anonymously unless a user is named."""
+        headers = {"Authorization": user and f"Bearer {self.token(user)}"}
+        return self._http.get(f"{self.url}/{path}", params=params, headers=headers, timeout=120)
 
     def _wait_ready(self, name, since):
         key = name.replace("-", "_")
@@ -81,6 +90,10 @@ class Airflow:
             return None
         assert reply.ok, f"{method} {path} gave {reply.status_code}: {reply.text}"
         return reply.json() if reply.content else None
+
+    @property
+    def version(self):
+        return tuple(int(part) for part in self.api("GET", "version")["version"].split(".")[:2])
 
     def stop(self, name, sig=signal.SIGTERM):
         """Stop "triggerer", "scheduler", "api-server" or "dag-processor"."""

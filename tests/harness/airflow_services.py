@@ -1,6 +1,7 @@
 """The processes of a real Airflow, on loopback and in a private home."""
 
 import contextlib
+import json
 import os
 import secrets
 import signal
@@ -30,7 +31,7 @@ SETTINGS = {
     "CORE__LOAD_EXAMPLES": "False",
     "CORE__DAGS_ARE_PAUSED_AT_CREATION": "False",
     "CORE__MIN_SERIALIZED_DAG_UPDATE_INTERVAL": "0",
-    "CORE__SIMPLE_AUTH_MANAGER_USERS": "admin:admin",
+    "CORE__SIMPLE_AUTH_MANAGER_USERS": "admin:admin,viewer:viewer",
     "CORE__HOSTNAME_CALLABLE": "loopback_host.name",
     "API__HOST": "127.0.0.1",
     "API__MAXIMUM_PAGE_LIMIT": "10000",
@@ -52,7 +53,7 @@ def _bound_socket():
 
 
 class Services:
-    def __init__(self, home, venv, env):
+    def __init__(self, home, venv, env, prefix=""):
         self.home = home
         self.bin = Path(venv).absolute() / "bin" if venv else Path(sys.executable).parent
         self.password = secrets.token_hex(16)
@@ -60,7 +61,7 @@ class Services:
         self._processes = {}
         with _bound_socket() as free:
             port = free.getsockname()[1]
-        self.url = f"http://127.0.0.1:{port}"
+        self.url = f"http://127.0.0.1:{port}{prefix}"
         # The API server still asks for served logs. A port that is held but not listening refuses at once.
         self._dead_end = _bound_socket()
         settings = {
@@ -91,7 +92,7 @@ class Services:
             (self.home / folder).mkdir(parents=True, exist_ok=True)
         (self.home / "config/loopback_host.py").write_text('def name():\n    return "127.0.0.1"\n')
         (self.home / "passwords.json").touch(mode=0o600)
-        (self.home / "passwords.json").write_text(f'{{"admin": "{self.password}"}}')
+        (self.home / "passwords.json").write_text(json.dumps(dict.fromkeys(("admin", "viewer"), self.password)))
         self.cli("db", "migrate")
 
     def cli(self, *args):
