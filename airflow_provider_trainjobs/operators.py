@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import timedelta
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator, XComArg
@@ -14,12 +15,15 @@ from airflow.sdk.exceptions import TaskDeferralError, TaskDeferralTimeout
 from airflow_provider_trainjobs.errors import typed_errors
 from airflow_provider_trainjobs.model.diagnosis import invalid
 from airflow_provider_trainjobs.model.merging import layered
+from airflow_provider_trainjobs.model.outcome import Goal
 from airflow_provider_trainjobs.model.presets import JOB_ARGUMENTS, TARGET_ARGUMENTS
 from airflow_provider_trainjobs.ui.link import TrainingLink
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
+    from jinja2 import Environment
 
+    from airflow_provider_trainjobs.assembly import Assembled
     from airflow_provider_trainjobs.frameworks.base import Framework
     from airflow_provider_trainjobs.task_run import TaskRun
 
@@ -59,7 +63,7 @@ class TrainJobOperator(BaseOperator):
         shm_size: int | Later = None,
         env: Table = None,
         secret_env: Table = None,
-        files: Table = None,
+        files: PurePath | Table | Items = None,
         volumes: Table = None,
         roles: Table = None,
         node_selector: Table = None,
@@ -89,6 +93,7 @@ class TrainJobOperator(BaseOperator):
         restart_exit_codes: Items = None,
         skip_exit_codes: Items = None,
         log_ranks: Later = None,
+        manifest: PurePath | Later = None,
         preset: Table | Items = None,
         backend: Later = None,
         kubernetes_conn_id: Later = None,
@@ -104,51 +109,105 @@ class TrainJobOperator(BaseOperator):
             setattr(self, name, given[name])
         self.preset, self.wait_until, self.on_sigterm, self.deferrable = preset, wait_until, on_sigterm, deferrable
 
-    def render_template(self, content: Any, *args: Any, **kwargs: Any) -> Any:
-        # Airflow would call a path's resolve() as if it were an XCom's.
-        return content if isinstance(content, PurePath) else super().render_template(content, *args, **kwargs)
+    def render_template(
+        self, content: Any, context: Context, jinja_env: Environment | None = None, seen_oids: set[int] | None = None
+    ) -> Any:
+        jinja_env = jinja_env or self.get_template_env()
+        # Airflow would call a path's resolve() as if it were an XCom's. And even where there is nothing to fill in,
+        # Jinja drops a last newline, trips over the shell's ${#name}, and in its native mode turns "3.10" into 3.1.
+        if isinstance(content, PurePath) or (isinstance(content, str) and not _has_jinja(content, jinja_env)):
+            return content
+        if isinstance(content, XComArg) and "ti" not in context:  # a dry run
+            return f"<output-of-{'-'.join(task.task_id for task, _ in content.iter_references())}>"
+        rendered = super().render_template(content, context, jinja_env, seen_oids)
+        if isinstance(content, str) and not isinstance(rendered, str | list | dict) and self._wants_text(content):
+            return self.dag.get_template_env(force_sandboxed=True).from_string(content).render(context)
+        return rendered
 
-    def job_arguments(self, context: Context) -> dict[str, Any]:
-        """The rendered arguments over the preset's."""
+    def _wants_text(self, template: str) -> bool:
+        """Whether it is a word of the command or a variable's value, which native rendering must leave as text."""
+        holders = [getattr(self, name) for name in ("command", "args", "env")]
+        words = (
+            each.values() if isinstance(each, dict) else each
+            for each in holders
+            if isinstance(each, dict | list | tuple)
+        )
+        return any(word is template for each in words for word in each)
+
+    def assemble(self, context: Context) -> Assembled:
+        """The rendered arguments over the manifest's, over the preset's. This reads files."""
+        from airflow_provider_trainjobs.assembly import Origin, assemble
         from airflow_provider_trainjobs.job_arguments import preset_arguments
 
         own = {name: getattr(self, name) for name in (*JOB_ARGUMENTS, *TARGET_ARGUMENTS, "deferrable")}
-        return layered(preset_arguments(self.preset), own)
+        origin = Origin(variables=context)
+        if dag := self.get_dag():
+            folders = [Path(folder) for folder in (dag.folder, *(dag.template_searchpath or ()))]
+            origin = Origin(folders, lambda: dag.get_template_env(force_sandboxed=True), context)
+        return assemble(preset_arguments(self.preset), own, origin)
+
+    def dry_run(self, context: Context | None = None) -> list[dict[str, Any]]:  # type: ignore[override]
+        """Logs and returns the objects that the task would submit. It creates nothing, and reads no secret."""
+        from airflow_provider_trainjobs.dry_run import dry_run
+
+        with typed_errors():
+            return dry_run(self, context)
 
     def execute(self, context: Context) -> Any:
-        run, arguments = self._prepare(context)
+        with typed_errors():
+            choices = {"wait_until": tuple(Goal), "on_sigterm": ("keep", "stop")}
+            if wrong := [name for name, allowed in choices.items() if getattr(self, name) not in allowed]:
+                raise invalid(*(f"{name}: must be one of {', '.join(choices[name])}" for name in wrong))
+            job = self.assemble(context)
+        for note in job.notes:
+            self.log.info("Manifest field %s", note)
+        self.execution_timeout = job.time_limit(self.execution_timeout)
+        TrainingLink().push(context["ti"])
+        arguments = job.arguments
         deferrable = arguments.pop("deferrable", conf.getboolean("operators", "default_deferrable", fallback=False))
-        return run.start(arguments, deferrable=deferrable)
+        target = {name: arguments.pop(name, None) for name in TARGET_ARGUMENTS}
+        return self._begin(context, target, arguments).start(arguments, deferrable=deferrable)
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> Any:
-        return self._prepare(context)[0].resume(event)
+        return self._take_up(context, event["job"]).resume(event)
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
         try:
             return super().resume_execution(next_method, next_kwargs, context)
         except (TaskDeferralError, TaskDeferralTimeout) as error:
-            self._prepare(context)[0].deferral_failed(error)
+            from airflow_provider_trainjobs.task_audience import REFERENCE_KEY
+
+            ti = context["ti"]
+            job = ti.xcom_pull(task_ids=ti.task_id, key=REFERENCE_KEY, map_indexes=ti.map_index)
+            self._take_up(context, job or {}).deferral_failed(error)
 
     def on_kill(self) -> None:
         self._terminated = True
         if self._run:
             self._run.terminate()
 
-    def _prepare(self, context: Context) -> tuple[TaskRun, dict[str, Any]]:
+    def _take_up(self, context: Context, job: Mapping[str, Any]) -> TaskRun:
+        """After a deferral. The job has run, so a file that has changed or gone since must not fail the task."""
+        arguments: dict[str, Any] = {}
+        with suppress(Exception):
+            arguments = self.assemble(context).arguments
+        return self._begin(
+            context, {name: job.get(name) or arguments.get(name) for name in TARGET_ARGUMENTS}, arguments
+        )
+
+    def _begin(self, context: Context, target: Mapping[str, Any], arguments: Mapping[str, Any]) -> TaskRun:
         from airflow_provider_trainjobs.hooks import TrainJobHook
-        from airflow_provider_trainjobs.model.outcome import Goal
         from airflow_provider_trainjobs.task_run import TaskRun
 
-        with typed_errors():
-            choices = {"wait_until": tuple(Goal), "on_sigterm": ("keep", "stop")}
-            if wrong := [name for name, allowed in choices.items() if getattr(self, name) not in allowed]:
-                raise invalid(*(f"{name}: must be one of {', '.join(choices[name])}" for name in wrong))
-            arguments = self.job_arguments(context)
-        hook = TrainJobHook(**{name: arguments.pop(name, None) for name in TARGET_ARGUMENTS})
-        self._run = TaskRun(self, context, hook, Goal(str(self.wait_until)), "TRAINJOB_RESULT_FILE" in str(arguments))
+        mentions_result = "TRAINJOB_RESULT_FILE" in str(arguments)
+        self._run = TaskRun(self, context, TrainJobHook(**target), Goal(str(self.wait_until)), mentions_result)
         if self._terminated:
             self._run.terminate()
-        return self._run, arguments
+        return self._run
+
+
+def _has_jinja(text: str, environment: Environment) -> bool:
+    return environment.variable_start_string in text or environment.block_start_string in text
 
 
 class TrainJobDeleteOperator(BaseOperator):

@@ -1,19 +1,22 @@
 """One look at jobs, for the hook and the command line."""
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 
 from msgspec import Struct
 
 from airflow_provider_trainjobs.backends.base import Backend, LogUnavailableError
 from airflow_provider_trainjobs.judge.blame import blame
-from airflow_provider_trainjobs.judge.verdict import judge
+from airflow_provider_trainjobs.judge.verdict import Verdict, judge
 from airflow_provider_trainjobs.lifecycle.log_lines import hider, lines_of
 from airflow_provider_trainjobs.model import identity
 from airflow_provider_trainjobs.model.diagnosis import Kind, Problem
 from airflow_provider_trainjobs.model.history import State
-from airflow_provider_trainjobs.model.snapshot import PodView
+from airflow_provider_trainjobs.model.snapshot import Attempt, PodView
 from airflow_provider_trainjobs.model.spec import TRAINER
 
+_POLL_SECONDS = 1
 Secrets = Callable[[Sequence[Mapping[str, str]]], Awaitable[list[str]]]
 
 
@@ -87,6 +90,38 @@ async def log_lines(
             yield text
     except LogUnavailableError as error:
         raise Problem(Kind.UNREACHABLE, f"The log of pod {pod.name} cannot be read: {error}") from None
+
+
+async def followed_lines(backend: Backend, job: str, rank: int, *, tail: int | None = None) -> AsyncIterator[str]:
+    """A node's lines as they come, from one attempt's pod to the next, until the job ends. Nothing is hidden."""
+    cursors: dict[str, str] = {}
+    read_to_the_end: set[str] = set()
+    while attempt := (snapshot := await backend.find({identity.JOB_LABEL: job})).latest_attempt():
+        pod = attempt.members.get(rank)
+        if pod and pod.running_since and pod.uid not in read_to_the_end:
+            since = cursors.get(pod.uid, "")
+            chunks = backend.log(pod, TRAINER, since=since, tail=None if cursors else tail, follow=pod.live)
+            with suppress(LogUnavailableError):
+                async for stamp, text in lines_of(chunks, str):
+                    if stamp > since:  # a log resumes to the second
+                        cursors[pod.uid] = stamp
+                        yield text
+                if not pod.live:
+                    read_to_the_end.add(pod.uid)
+        verdict = judge(snapshot, backend.now(), queued_until=backend.now())
+        if _is_over(attempt, verdict) and not (pod and pod.live and pod.running_since):
+            return
+        await asyncio.sleep(_POLL_SECONDS)
+
+
+def _is_over(attempt: Attempt, verdict: Verdict) -> bool:
+    """A failure is final if the job is never restarted, or its task has decided against it."""
+    if ending := attempt.leader.ending:
+        return ending.restarts is None
+    if verdict.state is not State.FAILED:
+        return verdict.state is State.SUCCEEDED
+    diagnosis = verdict.diagnosis or blame(attempt, {}, None)[0]
+    return attempt.record.detached or diagnosis.kind not in (Kind.DISRUPTED, Kind.RESTART_EXIT, Kind.CROWDED_OUT)
 
 
 def _phase(pod: PodView) -> str:

@@ -12,7 +12,7 @@ from airflow_provider_trainjobs.model.merging import layered
 from airflow_provider_trainjobs.model.spec import JobSpec, RoleSpec
 
 TARGET_ARGUMENTS = ("backend", "kubernetes_conn_id", "namespace")
-JOB_ARGUMENTS = ("framework", *JobSpec.model_fields)
+JOB_ARGUMENTS = ("framework", "manifest", *JobSpec.model_fields)
 
 
 class Preset(dict[str, Any]):

@@ -1,0 +1,51 @@
+"""A job's arguments from all their sources: a preset, a manifest, the task's own, and files on this machine."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from pathlib import Path, PurePath
+from typing import Any
+
+import jinja2
+from jinja2.sandbox import SandboxedEnvironment
+
+from airflow_provider_trainjobs.local_files import locate, read_files
+from airflow_provider_trainjobs.model.diagnosis import invalid
+from airflow_provider_trainjobs.model.merging import layered
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where relative paths lead, and how a manifest's Jinja is rendered."""
+
+    folders: Sequence[Path] = field(default_factory=lambda: [Path.cwd()])
+    environment: Callable[[], jinja2.Environment] = lambda: SandboxedEnvironment(undefined=jinja2.StrictUndefined)
+    variables: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Assembled:
+    arguments: dict[str, Any]
+    notes: Sequence[str] = ()  # on the manifest's fields
+    deadline_seconds: int | None = None  # the manifest's
+
+    def time_limit(self, timeout: timedelta | None) -> timedelta | None:
+        """The shorter of the task's and the manifest's."""
+        return min(filter(None, (timeout, timedelta(seconds=self.deadline_seconds or 0))), default=None)
+
+
+def assemble(preset: Mapping[str, Any], own: Mapping[str, Any], origin: Origin) -> Assembled:
+    preset, own = dict(preset), dict(own)
+    for arguments in (preset, own):
+        if arguments.get("files") is not None:
+            arguments["files"] = read_files(arguments["files"], origin.folders)
+    fallback = preset.pop("manifest", None)
+    if (manifest := own.pop("manifest", None)) is None and (manifest := fallback) is None:
+        return Assembled(layered(preset, own))
+    if not isinstance(manifest, str | PurePath) or "\n" in str(manifest):
+        raise invalid("manifest: must be the path of a YAML file")
+    from airflow_provider_trainjobs.importers import convert
+
+    path = locate(manifest, origin.folders, "manifest")
+    converted = convert(path, origin.environment(), origin.variables, preset, own)
+    return Assembled(converted.arguments, converted.notes, converted.deadline_seconds)

@@ -1,0 +1,1 @@
+"""Running a Python function as a job's command."""
