@@ -6,7 +6,7 @@ BIN := .venv/bin
 PINS := tests/constraints.txt
 SHELL_SCRIPTS = $(shell git ls-files '*.sh'; git grep -nIE '^.!.*[/ ](ba|da)?sh$$' | awk -F: '$$2 == 1 {print $$1}')
 
-.PHONY: install lint unit e2e all-tests test test-all bench demo demo-cluster pins
+.PHONY: install browser lint unit e2e all-tests test test-all bench demo demo-cluster pins
 .NOTPARALLEL:
 
 install: .venv/.installed .venv/.torch
@@ -16,7 +16,7 @@ $(BIN)/uv:
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint $(PINS) uv
 
-.venv/.installed: pyproject.toml $(PINS) | $(BIN)/uv
+.venv/.installed: pyproject.toml .build/charts.py $(PINS) | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint $(PINS) --editable '.[test]'
 	@touch $@
 
@@ -25,6 +25,12 @@ $(BIN)/uv:
 .venv/.torch: $(PINS) | .venv/.installed
 	$(BIN)/python -m pip install --quiet --quiet --no-compile --constraint $(PINS) torch numpy
 	@touch $@
+
+# For the tests of the Training tab, which skip without it.
+browser:
+	@command -v chromium >/dev/null || [ "$$(id -u)" != 0 ] || ! command -v apt-get >/dev/null || { \
+	  apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 install -y -qq \
+	    --no-install-recommends chromium fonts-dejavu-core >/dev/null; }
 
 # Records the versions that are in .venv now.
 pins:
@@ -40,10 +46,10 @@ lint: .venv/.installed
 unit: install
 	$(BIN)/pytest tests --ignore tests/e2e -m 'not slow' $(PYTEST_ARGS)
 
-e2e: install
+e2e: install browser
 	$(BIN)/pytest tests/e2e -m 'not slow' $(PYTEST_ARGS)
 
-all-tests: install
+all-tests: install browser
 	$(BIN)/pytest tests $(PYTEST_ARGS)
 
 # with-cluster builds the images while the steps before the end-to-end tests run.

@@ -5,7 +5,7 @@ from typing import Any
 
 from airflow.sdk.plugins_manager import AirflowPlugin
 
-from airflow_provider_trainjobs.ui.link import TAB_ROUTE, TrainingLink
+from airflow_provider_trainjobs.ui.link import TAB_ROUTE
 
 
 @cache
@@ -33,8 +33,8 @@ class TrainJobsPlugin(AirflowPlugin):
                 "name": "Training",
                 "destination": "task_instance",
                 "url_route": TAB_ROUTE,
-                # By link rather than by class, so that subclasses have the tab. Airflow 3.3 shows it on every task.
-                "applies_to": {"task.extra_links": [TrainingLink.name]},
+                # The operator and the sensors, by a field so as to cover subclasses. Airflow 3.3 ignores this.
+                "applies_to": {"task.template_fields": ["procs_per_node", "job"]},
                 "href": "trainjobs/?dag_id={DAG_ID}&run_id={RUN_ID}&task_id={TASK_ID}&map_index={MAP_INDEX}",
             }
         ]

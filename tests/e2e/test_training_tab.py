@@ -118,10 +118,7 @@ def check_failed(run, visitor):
 def test_a_thousand_nodes_and_who_may_see_them(airflow, visitor, tmp_path):
     (stored := tmp_path / "history").write_bytes(msgspec.json.encode(large_history(time.time() - 8000)))
     body = f"""
-        from airflow_provider_trainjobs.ui.link import TrainingLink
-        from airflow.sdk import BaseOperator
-        class Large(BaseOperator):
-            operator_extra_links = (TrainingLink(),)
+        class Large(TrainJobOperator):
             def execute(self, context):
                 context["ti"].xcom_push("trainjob_history", open({str(stored)!r}).read())
         Large(task_id="large")

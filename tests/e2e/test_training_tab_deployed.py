@@ -1,7 +1,6 @@
 """The Training tab in an Airflow as companies run it: under a path, with rights by DAG and XComs in object storage."""
 
 import os
-import re
 
 import pytest
 from playwright.sync_api import expect
@@ -88,18 +87,27 @@ def test_a_job_that_waits_says_for_what(airflow, namespace, visitor):
     run = start(airflow, namespace, waits=shell("true", cpu_per_node=4096))
     run.wait_task("waits", "running")
     visitor.open(run, "waits")
-    expect(visitor.tab.locator("#state")).to_have_text("Queued")
-    expect(visitor.tab.locator("#detail")).to_contain_text(re.compile("cpu", re.I))
+    expect(visitor.tab.locator("#detail")).to_contain_text("Insufficient cpu")
+    assert [bar["rank"] for bar in visitor.chart("#timeline")["queued"]] == [0, 1]
     visitor.screenshots("queued")
+
+
+def test_a_job_in_steps_shows_in_each_task_that_follows_it(airflow, namespace, visitor):
+    job = shell('sleep 5; echo "TRAINJOB_METRICS {\\"step\\": 7}"', wait_until="submitted")
+    run = start(airflow, namespace, 'TrainJobCompletionSensor(task_id="done", job=submit.output)', submit=job).wait()
+    visitor.open(run, "submit")
+    expect(visitor.tab.locator("#detail")).to_contain_text("The task that waits for the job shows the rest.")
+    visitor.open(run, "done", "")
+    visitor.training_links.first.click()
+    expect(visitor.tab.locator("#state")).to_have_text("Succeeded")
+    expect(visitor.tab.locator("#progress")).to_contain_text("Step 7")
 
 
 def test_the_link_can_be_shown_while_a_task_blocks(airflow, visitor):
     body = """
         import time
-        from airflow.sdk import BaseOperator
         from airflow_provider_trainjobs.ui.link import TrainingLink
-        class Blocks(BaseOperator):
-            operator_extra_links = (TrainingLink(),)
+        class Blocks(TrainJobOperator):
             def execute(self, context):
                 TrainingLink().push(context["ti"])
                 self.log.info("pushed")

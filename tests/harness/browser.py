@@ -39,7 +39,7 @@ class Visitor:
 
     def __init__(self, browser, airflow, folder):
         self.airflow, self.folder = airflow, Path(os.environ.get("TRAINJOBS_TEST_SCREENSHOTS", folder))
-        self.page = browser.new_page(viewport={"width": 1600, "height": 1200})
+        self.page = browser.new_page(viewport={"width": 1920, "height": 1300})
         self.page.set_default_timeout(PATIENCE_MS)
         self.tab = self.page.frame_locator("iframe[title=Training]")
         self.training_links = self.page.get_by_role(
