@@ -132,7 +132,8 @@ def job_view(job: Resource) -> JobView | None:
     meta, marks = job.metadata, job.metadata.annotations
     if not (place := _place(meta)):
         return None
-    failure = (each.reason for each in job.status.conditions if each.type in ("FailureTarget", "Failed"))
+    conditions = job.status.conditions
+    failure = (each.reason for each in conditions if each.type in ("FailureTarget", "Failed"))
     queue = meta.labels.get(record.KUEUE_QUEUE_LABEL, "")
     return JobView(
         name=meta.name,
@@ -144,6 +145,7 @@ def job_view(job: Resource) -> JobView | None:
         created_at=_seconds(meta.creation_timestamp) or 0,
         started_at=_seconds(job.status.start_time),
         suspended=job.spec.suspend,
+        resuming=not job.spec.suspend and any((each.type, each.status) == ("Suspended", "True") for each in conditions),
         deleting=meta.deletion_timestamp is not None,
         completed_indexes=job.status.completed_indexes,
         failure=next(failure, ""),

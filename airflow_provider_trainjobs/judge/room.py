@@ -16,6 +16,7 @@ from airflow_provider_trainjobs.model.snapshot import Attempt, QuotaView, Surrou
 
 _YIELD_SECONDS = 20  # to an older job of another shape; long enough for an autoscaler to react first
 _REST_SECONDS = 10
+_MIN_HOLD_SECONDS = 2  # pods from before and after a hold are told apart by times in whole seconds
 # The job ahead may have nobody watching it any more, so a job tries after this long for each one ahead.
 _TURN_SECONDS = 60
 _AUTOSCALER_EVENTS = ("TriggeredScaleUp", "Nominated")
@@ -65,11 +66,11 @@ def next_move(attempt: Attempt, around: Surroundings, now: float, waiting_since:
     rest_until = now + _REST_SECONDS * (1 + int(digest(leader.job, now, length=2), 16) / 256)
     if len(pods) < record.nodes and not record.min_nodes:
         # Part of a quota is of no use. If its figures are known, they say when to try again.
-        return Move(hold_until=now + 2 if shortage(record.needs, around.quotas) else rest_until)
+        return Move(hold_until=now + _MIN_HOLD_SECONDS if shortage(record.needs, around.quotas) else rest_until)
     uids = {pod.uid for pod in pods}
     growing = any(event.reason in _AUTOSCALER_EVENTS and event.about in uids for event in around.events)
     if rivals and not growing:
-        return Move(hold_until=now)
+        return Move(hold_until=now + _MIN_HOLD_SECONDS)
     placed = [pod.scheduled_at for pod in pods if pod.scheduled_at]
     if not placed:
         return Move()

@@ -54,6 +54,7 @@ def assess(attempt: Attempt, through: set[int], around: Surroundings | None, now
     if worst.for_room and not enough_placed:
         return Wait(detail, for_room=True)
     changes = [pod.deleted_at or 0 for pod in attempt.pods] + [job.started_at or job.created_at for job in attempt.jobs]
+    changes += [now for job in attempt.jobs if job.resuming]
     # The clock starts over once the whole group has room, and for an elastic job when it loses a node.
     since = max(queued_until, *changes, *(placed if len(placed) == attempt.record.nodes else ()))
     limit = attempt.record.startup_timeout

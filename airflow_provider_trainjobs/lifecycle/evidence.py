@@ -1,7 +1,6 @@
 """Reads from the pods what their status does not say: why one failed, the result, signs of life."""
 
 import asyncio
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
@@ -35,7 +34,7 @@ class Evidence:
 
     async def investigate(self, snapshot: Snapshot) -> tuple[Diagnosis, Attempt] | None:
         """None if the attempt turns out not to be broken after all."""
-        began = time.monotonic()
+        began = self._backend.now()
         self._tails = {}
         complete: set[str] = set()
         while (attempt := snapshot.latest_attempt()) and judge(snapshot, self._backend.now()) == Verdict(State.FAILED):
@@ -46,7 +45,7 @@ class Evidence:
             await together(self._read_tail(pod) for pod in (*failed, *others) if pod.uid not in complete)
             complete.update(pod.uid for pod in readable if pod.exit and pod.uid in self._tails)
             diagnosis, patience = blame(attempt, self._tails, snapshot.surroundings)
-            if (left := began + patience - time.monotonic()) <= 0:
+            if (left := began + patience - self._backend.now()) <= 0:
                 return diagnosis, attempt
             await self._feed.snapshot(surroundings=snapshot.surroundings is not None)
             await self._feed.changed(min(left, 1))
@@ -65,13 +64,13 @@ class Evidence:
 
     async def result(self, pod: PodView) -> Any:
         content = result.inline_result(pod)
-        give_up_at = time.monotonic() + _RESULT_PATIENCE_SECONDS
+        give_up_at = self._backend.now() + _RESULT_PATIENCE_SECONDS
         while content is None:
             try:
                 log = b"".join([chunk async for chunk in self._backend.log(pod, TRAINER, tail=30)])
             except LogUnavailableError:
                 snapshot = await self._feed.fresh_snapshot()
-                if time.monotonic() < give_up_at and any(
+                if self._backend.now() < give_up_at and any(
                     each.uid == pod.uid and not each.gone for each in snapshot.pods
                 ):
                     await asyncio.sleep(2)

@@ -92,6 +92,8 @@ class _Follower:
         await self._observe(attempt)
         if self._in_charge and len(snapshot.leaders) > 1:
             await restart(self._backend, self._feed, snapshot.leaders[0], self._chronicle.say)
+            self._feed.wake()
+            return None
         if verdict.state is State.SUCCEEDED:
             return await self._succeeded(attempt)
         if verdict.state in (State.FAILED, State.RESTARTING):

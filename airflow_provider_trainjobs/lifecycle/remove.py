@@ -17,7 +17,9 @@ _STUCK_SECONDS = 30
 
 async def halt(backend: Backend, attempt: Attempt, ending: Ending) -> None:
     """Records the verdict and has the cluster stop the pods. The Jobs stay, as evidence and as the next template."""
-    stop = {"metadata": {"labels": {identity.WAITING_LABEL: None}}, "spec": {"activeDeadlineSeconds": 1}}
+    # The deadline alone would let a Job that is resumed later run pods for a second. Kueue owns its Jobs' parallelism.
+    limits = {"activeDeadlineSeconds": 1, **({} if attempt.leader.kueue_queue else {"parallelism": 0})}
+    stop = {"metadata": {"labels": {identity.WAITING_LABEL: None}}, "spec": limits}
     verdict = {"metadata": {"annotations": {record.ENDING: msgspec.json.encode(ending).decode()}}}
     await backend.patch(attempt.leader, stacked(stop, verdict))
     await together(backend.patch(job, stop) for job in attempt.jobs if job.uid != attempt.leader.uid)

@@ -47,7 +47,8 @@ class Owner(Struct, frozen=True, omit_defaults=True):
         return {**MANAGED_BY, INSTALLATION_LABEL: digest(self.installation), TASK_LABEL: self.task_key}
 
     def job_name(self, try_number: int) -> str:
-        dag, task = _slug(self.dag_id), _slug(self.task_id)[-_SLUG_LENGTH // 2 :]
+        dag = _slug(self.dag_id)
+        task = _slug(self.task_id)[: max(_SLUG_LENGTH // 2, _SLUG_LENGTH - len(dag) - 1)]
         slug = _slug(f"{dag[: _SLUG_LENGTH - len(task) - 1]}-{task}")
         if not slug[:1].isalpha():
             slug = _slug(f"job-{slug}"[:_SLUG_LENGTH])

@@ -1,5 +1,6 @@
 """What a backend saw of one job at one moment. Times are seconds since the epoch."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 
@@ -61,6 +62,7 @@ class JobView(Struct, frozen=True, kw_only=True):
     created_at: float
     started_at: float | None = None
     suspended: bool = False
+    resuming: bool = False  # no longer suspended, but the controller has yet to act on that
     deleting: bool = False
     completed_indexes: str = ""
     failure: str = ""
@@ -138,7 +140,7 @@ class Snapshot(Struct, frozen=True):
         leader = leaders[-1]
         jobs = [job for job in self.jobs if job.attempt == leader.attempt]
         # Resuming resets the start time; pods from before it were removed by the suspension.
-        since = min(job.started_at or 0 for job in jobs)
+        since = max(math.inf if job.resuming else job.started_at or 0 for job in jobs)
         mine = sorted((pod for pod in self.pods if pod.attempt == leader.attempt), key=lambda pod: pod.created_at)
         pods = [pod for pod in mine if (pod.deleted_at is None and not pod.gone) or pod.created_at >= since]
         stragglers = sum(pod.live for pod in mine) > sum(pod.live for pod in pods)

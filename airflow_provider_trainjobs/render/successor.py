@@ -43,6 +43,7 @@ def _fresh_job(job: Manifest, leader: JobView, restarts: int) -> Manifest:
             },
             "spec": {
                 "selector": None,
+                "parallelism": job["spec"]["completions"],
                 "suspend": bool(leader.kueue_queue),
                 "template": {
                     "metadata": {"labels": _CONTROLLER_LABELS, "annotations": {ATTEMPT_NUMBER: str(leader.attempt + 1)}}
