@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import PurePosixPath
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 from airflow_provider_trainjobs.frameworks.base import Framework, script, standard_roles
 from airflow_provider_trainjobs.frameworks.mpi_transports import NO_TRANSPORT, Transport, over_exec, over_ssh
@@ -62,11 +62,8 @@ class Mpi(Framework):
         hooks = ("mpi.sh", "mpi-ranks.sh", *transport.hooks)
         env = self._settings(spec, workers[0] if workers else launcher)
         mounts = [scratch_mount("mpi-hosts", folder) for folder in self._hostfile_dirs]
-        shared = {"spec": {"containers": [{"name": TRAINER, "volumeMounts": mounts}]}}
-        roles = [
-            transport.equip(replace(role, env=env, hooks=hooks, pod_patch=stacked(role.pod_patch, shared)))
-            for role in (launcher, *workers)
-        ]
+        patch = {"spec": {"containers": [{"name": TRAINER, "volumeMounts": mounts}]}}
+        roles = [transport.equip(replace(role, env=env, hooks=hooks, pod_patch=patch)) for role in (launcher, *workers)]
         names = (*hooks, *self.programs, "mpi-session.sh", "mpi-init.sh", "mpi_sitecustomize.py")
         return Plan(
             (*roles, *helpers),
@@ -137,10 +134,10 @@ def _separate_launcher(spec: JobSpec) -> RolePlan:
     for resource, (argument, most, least) in _LAUNCHER_SIZE.items():
         if inherited := getattr(shape, argument):
             smaller[argument] = getattr(own, argument) or min(inherited, most, key=amount)
-        elif resource not in (patched.get("limits") or {}):
+        elif not any(resource in (patched.get(side) or {}) for side in ("requests", "limits")):
             requests[resource] = least
-    patch: dict[str, Any] = {"spec": {"containers": [{"name": TRAINER, "resources": {"requests": requests}}]}}
-    return RolePlan(LAUNCHER, 1, shape.model_copy(update=smaller), own.procs_per_node or 0, pod_patch=patch)
+    patch = stacked(shape.pod_patch, {"spec": {"containers": [{"name": TRAINER, "resources": {"requests": requests}}]}})
+    return RolePlan(LAUNCHER, 1, shape.model_copy(update={**smaller, "pod_patch": patch}), own.procs_per_node or 0)
 
 
 def _mount_paths(role: RolePlan) -> list[str]:

@@ -5,6 +5,9 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from airflow_provider_trainjobs.judge import mpi_reports
+from airflow_provider_trainjobs.judge.mpi_reports import MpiReport
+
 EXCERPT_LINES = 12
 
 _RANK_PREFIX = re.compile(r"\[rank\d+\]: ?|\[\d+,\d+\]<std(?:err|out)>: ?")
@@ -15,7 +18,7 @@ _PEER_WENT_AWAY = re.compile(
     r"|DistNetworkError|DistStoreError|RendezvousConnectionError|TCPStore.*(?:failed|closed)"
     r"|ncclRemoteError|remote process exited|NCCL communicator was aborted|collective operation timeout"
     r"|Horovod has been shut down|HorovodInternalError|coordination service|CoordinationServiceError"
-    r"|lost communication with a remote daemon",
+    r"|lost communication with a remote daemon|peer process has unexpectedly disconnected",
     re.IGNORECASE,
 )
 # torchrun exits 1 whatever its child did, and names the child's code under this heading.
@@ -29,6 +32,7 @@ class LastWords(Struct, frozen=True):
     own_error: bool = False
     bystander: bool = False
     child_exit_code: int | None = None
+    mpi: MpiReport = MpiReport()
 
 
 def read(lines: Sequence[str]) -> LastWords:
@@ -40,16 +44,21 @@ def read(lines: Sequence[str]) -> LastWords:
         for index, line in enumerate(lines)
         if _ERROR.match(line) and index not in peer_errors and not _FROM_THE_LAUNCHER.search(line)
     ]
-    if own_errors:
+    mpi = mpi_reports.read(lines, peer_errors)
+    if mpi.traceback:
+        excerpt = list(mpi.traceback)
+    elif own_errors:
         excerpt = _traceback_ending_at(lines, own_errors[-1])
     else:
         report = next((index for index, line in enumerate(lines) if _LAUNCHER_REPORT.search(line)), None)
         excerpt = list(lines if report is None else lines[: report + 1])
+    own_error = bool(own_errors) or code in _CRASH_SIGNALS or mpi.rank is not None
     return LastWords(
         excerpt=tuple(line[:500] for line in excerpt[-EXCERPT_LINES:]),
-        own_error=bool(own_errors) or code in _CRASH_SIGNALS,
-        bystander=bool(peer_errors) and not own_errors and code not in _CRASH_SIGNALS,
+        own_error=own_error,
+        bystander=bool(peer_errors) and not own_error and not mpi.host,
         child_exit_code=code if code is None or code > 0 else 128 - code,
+        mpi=mpi,
     )
 
 
