@@ -36,14 +36,12 @@ async def ask(function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
     return await asyncio.to_thread(call)
 
 
-def read_connection(conn_id: str) -> tuple[Cluster, str | None]:
-    """The cluster and namespace of a connection in the form of Airflow's Kubernetes provider."""
+def read_connection(conn_id: str) -> tuple[Cluster, str | None] | None:
+    """The cluster and namespace of a connection in the form of Airflow's Kubernetes provider, if there is one."""
     try:
         stored = BaseHook.get_connection(conn_id).extra_dejson
     except AirflowNotFoundException:
-        if conn_id != DEFAULT_CONN_ID:
-            raise invalid(f"kubernetes_conn_id: there is no connection {conn_id!r}") from None
-        stored = {}
+        return None
     extra = {key.removeprefix("extra__kubernetes__"): value for key, value in stored.items() if value}
     text = extra.get("kube_config")
     cluster = Cluster(

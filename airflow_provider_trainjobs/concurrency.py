@@ -6,9 +6,19 @@ import threading
 from collections.abc import Awaitable, Coroutine, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
+from importlib import import_module
+from types import ModuleType
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
+_imported: dict[str, ModuleType] = {}  # sys.modules also lists what another thread is still loading
+
+
+async def import_off_the_loop(name: str) -> ModuleType:
+    """A first import can take half a second, for which a triggerer's other triggers must not wait."""
+    if name not in _imported:
+        _imported[name] = await asyncio.to_thread(import_module, name)
+    return _imported[name]
 
 
 async def together(awaitables: Iterable[Awaitable[T]]) -> list[T]:

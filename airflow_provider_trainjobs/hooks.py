@@ -47,18 +47,26 @@ class TrainJobHook(BaseHook):
     ) -> None:
         super().__init__()
         self.kubernetes_conn_id = kubernetes_conn_id or DEFAULT_CONN_ID
+        self._connection_is_optional = self.kubernetes_conn_id == DEFAULT_CONN_ID
         self.namespace = namespace
         self.backend = backend or conf.get("trainjobs", "backend", fallback="kubernetes")
 
     @classmethod
     def for_job(cls, job: JobReference) -> "TrainJobHook":
-        return cls(job.kubernetes_conn_id, job.namespace, job.backend)
+        hook = cls(job.kubernetes_conn_id, job.namespace, job.backend)
+        # Airflow reports an outage of its own as "no such connection", which must not lead to another cluster.
+        hook._connection_is_optional = job.kubernetes_conn_id is None
+        return hook
 
     @asynccontextmanager
     async def connect(self, *, shared: bool = False) -> AsyncIterator[Backend]:
         cluster, namespace = Cluster(), None
         if self.backend == "kubernetes":
-            cluster, namespace = await ask(airflow_calls.read_connection, self.kubernetes_conn_id)
+            if found := await ask(airflow_calls.read_connection, self.kubernetes_conn_id):
+                (cluster, namespace), self._connection_is_optional = found, False
+            elif not self._connection_is_optional:
+                summary = f"Airflow has no connection {self.kubernetes_conn_id!r}."
+                raise Problem(Kind.UNAUTHORIZED, summary, remedy="add it, or correct kubernetes_conn_id.")
         namespace = self.namespace or namespace
         if namespace is not None and not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", str(namespace)):
             raise invalid(f"namespace: {namespace!r} is not a valid namespace")
@@ -66,9 +74,8 @@ class TrainJobHook(BaseHook):
             yield backend
 
     def reference(self, backend: Backend, name: str) -> JobReference:
-        return JobReference(
-            name=name, namespace=backend.namespace, backend=self.backend, kubernetes_conn_id=self.kubernetes_conn_id
-        )
+        conn_id = None if self._connection_is_optional else self.kubernetes_conn_id
+        return JobReference(name=name, namespace=backend.namespace, backend=self.backend, kubernetes_conn_id=conn_id)
 
     def submit(self, name: str, *, preset: object = None, **arguments: Any) -> dict[str, Any]:
         """Takes the operator's job arguments, and returns a reference once the cluster has room for the job.

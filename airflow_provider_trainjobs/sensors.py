@@ -16,6 +16,7 @@ from airflow_provider_trainjobs.concurrency import Background
 from airflow_provider_trainjobs.errors import TrainJobInterruptedError, typed_errors
 from airflow_provider_trainjobs.model.outcome import Goal, Outcome
 from airflow_provider_trainjobs.model.record import JobReference
+from airflow_provider_trainjobs.ui.link import TrainingLink
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 class _TrainJobSensor(BaseSensorOperator):
     template_fields: Sequence[str] = ("job",)
+    operator_extra_links = (TrainingLink(),)
     goal: ClassVar[Goal]
     _watcher: Background[Outcome | None] | None = None
     _terminated = False
@@ -37,6 +39,7 @@ class _TrainJobSensor(BaseSensorOperator):
 
     def execute(self, context: Context) -> Any:
         if not self.deferrable:
+            TrainingLink().push(context["ti"])
             return super().execute(context)
         from airflow_provider_trainjobs.triggers import TrainJobTrigger
 

@@ -1,5 +1,6 @@
 """A task's side of a watcher: its log, its history in XCom, and its last words."""
 
+import asyncio
 import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -20,6 +21,7 @@ from airflow_provider_trainjobs.model.record import JobReference
 REFERENCE_KEY = "trainjob"
 HISTORY_KEY = "trainjob_history"
 METRICS_KEY = "trainjob_metrics"
+_SECRET_PAUSES = (0, 2, 8)
 
 
 class TaskAudience:
@@ -48,8 +50,13 @@ class TaskAudience:
     async def secrets(self, sources: Sequence[Mapping[str, str]]) -> list[str]:
         values = []
         for source in sources:
-            with suppress(LookupError):
-                values.append(await ask(read_secret, source))
+            for pause in _SECRET_PAUSES:  # an outage of Airflow's API looks like a missing value
+                await asyncio.sleep(pause)
+                with suppress(LookupError):
+                    values.append(await ask(read_secret, source))
+                    break
+            else:
+                self._log.warning("%s is no longer in Airflow, so its value cannot be hidden from this log.", source)
         return values
 
     def _coordinates(self) -> dict[str, Any]:

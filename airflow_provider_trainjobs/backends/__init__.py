@@ -1,11 +1,10 @@
 """Where jobs run. Each backend loads on demand, because importing `kubernetes` is slow."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from importlib import import_module
 
 from airflow_provider_trainjobs.backends.base import Backend, Cluster
+from airflow_provider_trainjobs.concurrency import import_off_the_loop
 from airflow_provider_trainjobs.model.diagnosis import invalid
 
 BACKENDS = ("kubernetes", "local")
@@ -18,7 +17,6 @@ async def connect(
     """With `shared`, all jobs of this event loop are watched together, as suits a triggerer."""
     if backend not in BACKENDS:
         raise invalid(f"backend: {backend!r} is not one of {', '.join(BACKENDS)}")
-    # In a thread, so that the first import does not block a triggerer's loop.
-    module = await asyncio.to_thread(import_module, f"{__name__}.{backend}.backend")
+    module = await import_off_the_loop(f"{__name__}.{backend}.backend")
     async with module.connect(cluster, namespace, shared) as connected:
         yield connected

@@ -92,7 +92,7 @@ class JobReference(Struct, frozen=True, kw_only=True):
     name: str
     namespace: str
     backend: str
-    kubernetes_conn_id: str
+    kubernetes_conn_id: str | None  # None: the default connection, which did not exist
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"

@@ -84,6 +84,7 @@ def test_every_exported_name_loads():
 
 
 def test_a_dag_file_imports_no_client():
-    code = "from airflow_provider_trainjobs import TrainJobOperator, TrainJobReadySensor, Mpi; import sys; print(*sys.modules)"
+    code = "from airflow_provider_trainjobs import TrainJobOperator, TrainJobReadySensor, Mpi"
+    code += "; import sys; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout.split()
     assert not {"kubernetes", "aiohttp", "airflow_provider_trainjobs.lifecycle"} & set(modules)

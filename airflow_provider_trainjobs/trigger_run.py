@@ -1,0 +1,48 @@
+"""What the trigger does. It is apart from the trigger so that it can be imported off the event loop."""
+
+import asyncio
+from typing import Any
+
+import msgspec
+
+from airflow_provider_trainjobs import airflow_calls
+from airflow_provider_trainjobs.hooks import TrainJobHook, parse_reference
+from airflow_provider_trainjobs.lifecycle.follow import follow
+from airflow_provider_trainjobs.lifecycle.remove import remove
+from airflow_provider_trainjobs.model import identity
+from airflow_provider_trainjobs.model.diagnosis import Kind, Problem
+from airflow_provider_trainjobs.model.outcome import Goal, Outcome
+from airflow_provider_trainjobs.task_audience import TaskAudience
+
+# A connection cannot be read while Airflow's own API is down, as it may be when a triggerer starts.
+_RECONNECT_PAUSES = (1, 2, 5, 10, 20, 30, 60, 60, 60, 60)
+
+
+async def outcome_of(trigger: Any) -> str:
+    audience = TaskAudience(trigger.log, trigger.task_instance, may_have_history=True)
+    pauses = iter(_RECONNECT_PAUSES)
+    while True:
+        try:
+            job = parse_reference(trigger.job)
+            async with TrainJobHook.for_job(job).connect(shared=True) as backend:
+                in_charge = trigger.try_number is not None
+                outcome = await follow(backend, job.name, Goal(trigger.goal), audience, in_charge=in_charge)
+        except Problem as problem:
+            if problem.kind is Kind.UNAUTHORIZED and (pause := next(pauses, None)):
+                audience.say(f"{problem.diagnosis.summary} Trying again in {pause} s.")
+                await asyncio.sleep(pause)
+                continue
+            outcome = Outcome(diagnosis=problem.diagnosis, undecided=True)
+        return msgspec.json.encode(outcome).decode()
+
+
+async def stop_job(trigger: Any) -> None:
+    if ti := trigger.task_instance:
+        coordinates = (ti.dag_id, ti.run_id, ti.task_id, airflow_calls.map_index_of(ti))
+        # Airflow 3.3 also calls on_kill when it hands a trigger over. After a clear, the new try removes the job.
+        if await airflow_calls.ask(airflow_calls.task_state, *coordinates) == "deferred":
+            return
+    job = parse_reference(trigger.job)
+    async with TrainJobHook.for_job(job).connect() as backend:
+        if await remove(backend, {identity.JOB_LABEL: job.name}, up_to_try=trigger.try_number):
+            trigger.log.info("Stopped training job %s. Its nodes have their grace period to end.", job)
