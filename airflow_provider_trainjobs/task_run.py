@@ -34,7 +34,6 @@ from airflow_provider_trainjobs.task_audience import (
     is_read_downstream,
     result_of,
 )
-from airflow_provider_trainjobs.ui.link import TrainingLink
 
 T = TypeVar("T")
 
@@ -85,7 +84,6 @@ class TaskRun:
             await ask(self._ti.xcom_push, REFERENCE_KEY, msgspec.structs.asdict(job))
             if deferrable:
                 return job, None
-            await ask(TrainingLink().push, self._ti)
             outcome = await follow(backend, job.name, self._goal, self._audience, in_charge=True)
             await self._wind_up(backend, job, outcome)
             return job, outcome
