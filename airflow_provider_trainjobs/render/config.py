@@ -15,6 +15,7 @@ from airflow_provider_trainjobs.render.environment import exports, unshell_names
 from airflow_provider_trainjobs.render.layout import Layout, is_wrapped
 
 MAX_CONFIG_BYTES = 1024 * 1024
+_ENV_PROGRAM = "$(PATH=$PATH:/usr/bin:/bin && command -v env)"  # BusyBox images have no /usr/bin/env
 
 
 def file_keys(spec: JobSpec) -> dict[str, str]:
@@ -75,7 +76,7 @@ def _role_script(spec: JobSpec, role: RolePlan) -> str:
         *exports({name: value for name, value in role.env.items() if name not in own}),
         ":",
         "}",
-        *([f'tj_exec() {{ exec /usr/bin/env -- {aliases} "$@"; }}'] if aliases else []),
+        *([f'tj_exec() {{ exec "{_ENV_PROGRAM}" -- {aliases} "$@"; }}'] if aliases else []),
         *(f'. "$TRAINJOB_DIR/config/"{quote(name)}' for name in role.hooks),
     ]
     return "\n".join(lines) + "\n"
