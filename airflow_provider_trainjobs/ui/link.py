@@ -27,9 +27,9 @@ class TrainingLink(BaseOperatorLink):
         """Shows the link now: Airflow itself stores it only when the task ends or defers."""
         from airflow.sdk.bases.xcom import BaseXCom
 
+        from airflow_provider_trainjobs.airflow_calls import map_index_of
+
         # Past any custom XCom backend, since the UI reads links straight from the database.
         with suppress(Exception):  # a link is worth less than the job, and Airflow stores it again
-            link = self.get_link(None, ti_key=ti)
-            BaseXCom.set(
-                self.xcom_key, link, dag_id=ti.dag_id, task_id=ti.task_id, run_id=ti.run_id, map_index=ti.map_index
-            )
+            which = {"dag_id": ti.dag_id, "task_id": ti.task_id, "run_id": ti.run_id, "map_index": map_index_of(ti)}
+            BaseXCom.set(self.xcom_key, self.get_link(None, ti_key=ti), **which)

@@ -52,6 +52,7 @@ def test_a_running_a_failed_and_a_restarted_job(airflow, cluster, namespace, vis
     check_running(run, namespace, visitor)
     check_restarted(run, visitor)
     check_failed(run, visitor)
+    check_access(airflow, run)
 
 
 def check_running(run, namespace, visitor):
@@ -115,7 +116,18 @@ def check_failed(run, visitor):
         expect(tab.locator("#state")).to_have_text("Failed")
 
 
-def test_a_thousand_nodes_and_who_may_see_them(airflow, visitor, tmp_path):
+def check_access(airflow, run):
+    report, which = f"trainjobs/dags/{run.dag_id}/report", {"run_id": run.run_id, "task_id": "failed"}
+    for path in (report, "trainjobs/", "trainjobs/main.js"):
+        assert airflow.get(path, **which).status_code == 401
+        assert airflow.get(path, "viewer", **which).status_code == 200
+    assert airflow.get("trainjobs/dags/~/report", "viewer", **which).status_code == 404
+    assert airflow.get(report, "viewer", **which, map_index=7).status_code == 404
+    assert airflow.get(report, "viewer", **which, page=-1).status_code == 422
+
+
+@pytest.mark.slow
+def test_a_thousand_nodes_stay_readable(airflow, visitor, tmp_path):
     (stored := tmp_path / "history").write_bytes(msgspec.json.encode(large_history(time.time() - 8000)))
     body = f"""
         class Large(TrainJobOperator):
@@ -138,11 +150,3 @@ def test_a_thousand_nodes_and_who_may_see_them(airflow, visitor, tmp_path):
     tab.locator("#find").fill("gpu-1000")
     expect(tab.locator("#paging")).to_contain_text("1 to 1 of 1")
     assert [bar["rank"] for bar in visitor.chart("#timeline")["pulling"]] == [1000]
-
-    report, which = f"trainjobs/dags/{run.dag_id}/report", {"run_id": run.run_id, "task_id": "large"}
-    for path in (report, "trainjobs/", "trainjobs/main.js"):
-        assert airflow.get(path, **which).status_code == 401
-        assert airflow.get(path, "viewer", **which).status_code == 200
-    assert airflow.get("trainjobs/dags/~/report", "viewer", **which).status_code == 404
-    assert airflow.get(report, "viewer", **which, map_index=7).status_code == 404
-    assert airflow.get(report, "viewer", **which, page=-1).status_code == 422
