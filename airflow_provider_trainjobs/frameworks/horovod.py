@@ -1,7 +1,6 @@
 """Horovod: an MPI job in which a bare `horovodrun python train.py` also uses every slot."""
 
 import math
-from typing import ClassVar
 
 from airflow_provider_trainjobs.frameworks.mpi import Mpi
 from airflow_provider_trainjobs.model.plan import RolePlan
@@ -9,7 +8,8 @@ from airflow_provider_trainjobs.model.spec import JobSpec
 
 
 class Horovod(Mpi):
-    programs: ClassVar[tuple[str, ...]] = (*Mpi.programs, "mpi-bin-horovodrun.sh")
+    def _stand_ins(self) -> dict[str, str]:
+        return {**super()._stand_ins(), "horovodrun": "mpi-bin-horovodrun.sh"}
 
     def _settings(self, spec: JobSpec, worker: RolePlan) -> dict[str, str]:
         # Horovod's own 30 s is less than a cold import of TensorFlow can take.

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import PurePosixPath
-from typing import ClassVar, Literal
+from typing import Literal
 
 from airflow_provider_trainjobs.frameworks.base import Framework, script, standard_roles
 from airflow_provider_trainjobs.frameworks.mpi_transports import NO_TRANSPORT, Transport, over_exec, over_ssh
@@ -51,9 +51,6 @@ class Mpi(Framework):
     kubectl_image: f.Image | None = None
     extra_hostfile_dirs: tuple[f.MountPath, ...] = ()
 
-    # Files in frameworks/scripts. One named mpi-bin-NAME.sh comes first on PATH, as NAME.
-    programs: ClassVar[tuple[str, ...]] = ("mpi-bin-ssh.sh",)
-
     def plan(self, spec: JobSpec, site: Site) -> Plan:
         launcher, workers, helpers = self._roles(spec, site)
         if problems := list(self._problems(spec, [launcher, *workers])):
@@ -64,10 +61,12 @@ class Mpi(Framework):
         mounts = [scratch_mount("mpi-hosts", folder) for folder in self._hostfile_dirs]
         patch = {"spec": {"containers": [{"name": TRAINER, "volumeMounts": mounts}]}}
         roles = [transport.equip(replace(role, env=env, hooks=hooks, pod_patch=patch)) for role in (launcher, *workers)]
-        names = (*hooks, *self.programs, "mpi-session.sh", "mpi-init.sh", "mpi_sitecustomize.py")
+        scripts = {f"mpi-bin-{name}.sh": script(file)[file] for name, file in self._stand_ins().items()}
+        for name in (*hooks, "mpi-session.sh", "mpi-init.sh", "mpi_sitecustomize.py"):
+            scripts |= script(name)
         return Plan(
             (*roles, *helpers),
-            scripts={name: text for each in names for name, text in script(each).items()},
+            scripts=scripts,
             secret_files=transport.secret_files,
             # Claimed with either transport: mpirun would take a pod with its own address for itself.
             ports=(self.port,) if workers else (),
@@ -77,6 +76,11 @@ class Mpi(Framework):
     @property
     def _hostfile_dirs(self) -> list[str]:
         return sorted({str(PurePosixPath(folder)) for folder in self.extra_hostfile_dirs})
+
+    def _stand_ins(self) -> dict[str, str]:
+        """Programs that come first on PATH, and their files in frameworks/scripts."""
+        intel = ("mpirun", "mpiexec", "mpiexec.hydra") if self.implementation == "intel" else ()
+        return {"ssh": "mpi-bin-ssh.sh", **dict.fromkeys(intel, "mpi-bin-intel.sh")}
 
     def _settings(self, spec: JobSpec, worker: RolePlan) -> dict[str, str]:
         return {
