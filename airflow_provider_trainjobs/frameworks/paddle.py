@@ -72,15 +72,13 @@ def _collective(spec: JobSpec, port: int, site: Site) -> Plan:
     training, helpers = standard_roles(spec)
     hosts = _hosts(training)
     env = {"PADDLE_MASTER": f"{address(0)}:{port}", "PADDLE_NNODES": str(len(hosts))}
-    if all(role.shape.command for role in training):
+    # Without this, a script that missed the launcher would train alone in each pod, and succeed.
+    env["PADDLE_TRAINERS_NUM"] = str(sum(role.count * role.slots for role in training))
+    if training and all(role.shape.command for role in training):
         env["PADDLE_RANK"] = NODE_RANK
         # For a plain `python train.py`. The launcher counts the distinct hosts here, and local nodes have one.
         if all(role.slots == 1 for role in training):
-            env |= {
-                "PADDLE_TRAINER_ID": NODE_RANK,
-                "PADDLE_TRAINERS_NUM": str(len(hosts)),
-                "PADDLE_CURRENT_ENDPOINT": f"{POD_IP}:{port}",
-            }
+            env |= {"PADDLE_TRAINER_ID": NODE_RANK, "PADDLE_CURRENT_ENDPOINT": f"{POD_IP}:{port}"}
             if not site.local:
                 env |= peer_lists(training[0], {"PADDLE_TRAINER_ENDPOINTS": _endpoints(hosts, port)})
     roles = [replace(role, env=env | _launcher_settings(role)) for role in training]

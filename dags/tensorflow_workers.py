@@ -1,0 +1,25 @@
+"""TensorFlow's MultiWorkerMirroredStrategy."""
+
+from pathlib import Path
+
+from airflow.sdk import DAG
+
+from airflow_provider_trainjobs import TrainJobOperator
+
+SCRIPT = (Path(__file__).parent / "training/tensorflow_workers.py").read_text()
+
+with DAG(
+    "tensorflow_workers",
+    # The image needs tensorflow. The preset is a name in [trainjobs] presets, or a mapping of arguments.
+    params={"image": "localhost/train:1", "preset": None},
+    render_template_as_native_obj=True,
+):
+    TrainJobOperator(
+        task_id="train",
+        framework="tensorflow",
+        nodes=2,
+        command=["python", "$(TRAINJOB_FILES_DIR)/train.py"],
+        image="{{ params.image }}",
+        preset="{{ params.preset }}",
+        files={"train.py": SCRIPT},
+    )
