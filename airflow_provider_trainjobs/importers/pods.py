@@ -72,6 +72,7 @@ def read_template(
         "nodeSelector": _translated(spec.child("nodeSelector")),
         "tolerations": [each.rest() for each in spec.children("tolerations")],
         "imagePullSecrets": [each.rest() for each in spec.children("imagePullSecrets")],
+        "securityContext": spec.get("securityContext", dict),
         "serviceAccountName": spec.get("serviceAccount", str),
         "terminationGracePeriodSeconds": spec.count("terminationGracePeriodSeconds", least=0),
         **{key: value for key, value in spec.rest().items() if value != _POD_DEFAULTS.get(key)},
@@ -83,7 +84,7 @@ def read_template(
 def take_port(replicas: Replicas, name: str) -> Any:
     """The port by which the old operator let the job choose its own."""
     ports = replicas.trainer.pop("ports", [])
-    if others := [port for port in ports if port.get("name") != name]:
+    if others := [port for port in ports if port.get("name") != name or port.keys() - {"name", "containerPort"}]:
         replicas.trainer["ports"] = others
     return next((port.get("containerPort") for port in ports if port.get("name") == name), None)
 
@@ -138,6 +139,7 @@ def read_container(container: Fields, resources: Fields | None = None) -> dict[s
         "image": container.get("image", str),
         "command": container.get("command", list),
         "args": container.get("args", list),
+        "securityContext": container.get("securityContext", dict),
         "resources": _present({**amounts, "claims": resources.get("claims", list)}),
         "volumeMounts": [
             {"name": each.get("name", str), "mountPath": each.get("mountPath", str), **each.rest()}

@@ -30,7 +30,7 @@ def read_documents(
         text = yaml.reader.Reader(content).prefix(len(content)).strip("\ufeff\0")
         template = Template(text, environment, variables)
         converter = _Converter(template, report)
-        documents = [converter.plain(node) for node in yaml.compose_all(template.yaml, yaml.SafeLoader)]
+        documents = [converter.plain(node) for node in yaml.compose_all(template.yaml, _Loader)]
     except OSError as error:
         raise invalid(f"manifest: {error}") from None
     except yaml.reader.ReaderError as error:
@@ -41,6 +41,14 @@ def read_documents(
     except RecursionError:
         raise invalid("manifest: is nested too deeply, or has an anchor inside itself") from None
     return [document for document in documents if document is not None]
+
+
+class _Loader(yaml.composer.Composer, yaml.CSafeLoader):  # type: ignore[misc]
+    """libyaml's parser, which takes the same tabs as kubectl. Its composer would crash on deep nesting."""
+
+    def __init__(self, text: str) -> None:
+        yaml.CSafeLoader.__init__(self, text)
+        yaml.composer.Composer.__init__(self)
 
 
 class _Converter:

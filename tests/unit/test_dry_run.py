@@ -1,0 +1,74 @@
+"""What an operator would submit, after Airflow's own rendering."""
+
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+from airflow.sdk import DAG, task
+
+from airflow_provider_trainjobs import TrainJobInvalidError, TrainJobOperator
+
+MANIFESTS = Path(__file__).resolve().parents[1] / "manifests"
+JOB = {"task_id": "train", "framework": "torch", "image": "image", "namespace": "space"}
+
+
+def trainer_of(objects):
+    return objects[0]["spec"]["template"]["spec"]["containers"][0]
+
+
+@pytest.mark.parametrize("native", [False, True])
+def test_templates_are_rendered_and_other_words_are_untouched(native):
+    words = ["cfg.json", "run.sh", "3.10", "None", "1e-4", "[1,2]", "echo ${#x}\n", "a\r\nb"]
+    with DAG("dag", params={"nodes": 3, "version": "3.10"}, render_template_as_native_obj=native):
+        operator = TrainJobOperator(
+            **JOB,
+            nodes="{{ params.nodes }}",
+            memory_per_node="{{ params.nodes }}Gi",
+            command=[*words, "{{ params.version }}"],
+            env={"COUNT": "{{ params.nodes }}", "VERSION": "{{ params.version }}"},
+        )
+    objects = operator.dry_run()
+    trainer = trainer_of(objects)
+    assert (objects[0]["spec"]["completions"], trainer["resources"]["limits"]) == (3, {"memory": "3Gi"})
+    assert trainer["args"][1:] == [*words, "3.10"]
+    assert trainer["env"][-2:] == [{"name": "COUNT", "value": "3"}, {"name": "VERSION", "value": "3.10"}]
+    assert operator.dry_run({"params": {"nodes": 5}})[0]["spec"]["completions"] == 5
+
+
+def test_no_secret_is_read_and_other_tasks_outputs_are_marked(monkeypatch):
+    monkeypatch.setenv("AIRFLOW_VAR_TOKEN", "planted-value")
+    with DAG("dag"):
+        data = task(lambda: 1, task_id="prepare")()
+        secret_env = {"TOKEN": {"variable": "token"}}
+        operator = TrainJobOperator(
+            **JOB, command=["train", data], secret_env=secret_env, execution_timeout=timedelta(minutes=1)
+        )
+    objects = operator.dry_run()
+    assert trainer_of(objects)["args"][1:] == ["train", "<output-of-prepare>"]
+    assert objects[0]["spec"]["activeDeadlineSeconds"] == 60
+    [secret] = [each for each in objects if each["kind"] == "Secret"]
+    assert (secret["stringData"], secret.get("data")) == ({"env-TOKEN": "***"}, None)
+
+
+def test_a_manifest_is_found_on_the_search_path_and_a_function_is_packed():
+    with DAG("dag", template_searchpath=str(MANIFESTS), default_args={"namespace": "space"}):
+        imported = TrainJobOperator(task_id="imported", manifest="jax.yaml")
+
+        @task.trainjob(framework="torch", image="image", nodes=2)
+        def fit(rate):
+            return rate
+
+        decorated = fit(0.1).operator
+    assert trainer_of(imported.dry_run())["image"] == "localhost/busybox:1"
+    assert trainer_of(decorated.dry_run())["args"][1:] == [
+        "python3",
+        "$(TRAINJOB_FILES_DIR)/trainjob-function/runner.py",
+    ]
+
+
+def test_what_only_a_run_knows_is_asked_for():
+    with DAG("dag"):
+        operator = TrainJobOperator(**JOB, command=["{{ data_interval_end }}"])
+    with pytest.raises(TrainJobInvalidError, match="'data_interval_end' is undefined; pass it"):
+        operator.dry_run()
+    assert trainer_of(operator.dry_run({"data_interval_end": "then"}))["args"][1:] == ["then"]
