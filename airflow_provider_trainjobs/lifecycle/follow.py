@@ -15,7 +15,7 @@ from airflow_provider_trainjobs.lifecycle.evidence import Evidence
 from airflow_provider_trainjobs.lifecycle.introductions import Introductions
 from airflow_provider_trainjobs.lifecycle.log_forwarder import LogForwarder
 from airflow_provider_trainjobs.lifecycle.log_lines import hider
-from airflow_provider_trainjobs.lifecycle.remove import halt
+from airflow_provider_trainjobs.lifecycle.remove import await_failed_pods, halt
 from airflow_provider_trainjobs.lifecycle.restart import restart
 from airflow_provider_trainjobs.lifecycle.turns import Turns
 from airflow_provider_trainjobs.model.diagnosis import Diagnosis, Kind, Problem
@@ -218,7 +218,11 @@ class _Follower:
         now = self._backend.now()
         ending = attempt.leader.ending or Ending(diagnosis, restarts_after(diagnosis, attempt, now))
         if self._in_charge:
+            if attempt.record.keep_failed_for:
+                await await_failed_pods(self._backend, self._feed)
             await halt(self._backend, attempt, ending)
+        if ending.restarts is None:
+            self._chronicle.enter(State.FAILED, diagnosis.summary, now)  # a long log must not hold the verdict back
         await self._logs.drain(attempt)
         self._evidence.show_tails(attempt, diagnosis, say)
         await self._observe(attempt)

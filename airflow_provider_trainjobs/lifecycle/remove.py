@@ -1,11 +1,14 @@
 """Stopping a job's pods, and removing the job."""
 
+import asyncio
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 
 import msgspec
 
 from airflow_provider_trainjobs.backends.base import Backend, Feed
 from airflow_provider_trainjobs.concurrency import together
+from airflow_provider_trainjobs.judge.endings import is_own_failure
 from airflow_provider_trainjobs.model import identity, record
 from airflow_provider_trainjobs.model.merging import stacked
 from airflow_provider_trainjobs.model.record import Ending
@@ -13,6 +16,7 @@ from airflow_provider_trainjobs.model.snapshot import Attempt, PodView
 
 # Past its grace period by this much, a pod's kubelet is not answering.
 _STUCK_SECONDS = 30
+_PHASE_SECONDS = 10
 
 
 async def halt(backend: Backend, attempt: Attempt, ending: Ending) -> None:
@@ -51,6 +55,13 @@ async def keep(backend: Backend, job: str) -> float:
 async def await_end(backend: Backend, job: str, say: Callable[[str], None], *, until_gone: bool = False) -> None:
     async with backend.watch(job) as feed:
         await await_pods(backend, feed, say, lambda pod: not pod.gone if until_gone else pod.live)
+
+
+async def await_failed_pods(backend: Backend, feed: Feed) -> None:
+    """A pod's phase follows its container's exit by a moment. Until then, halting would delete it with the rest."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_PHASE_SECONDS):
+            await await_pods(backend, feed, lambda _: None, lambda pod: pod.live and is_own_failure(pod))
 
 
 async def await_pods(

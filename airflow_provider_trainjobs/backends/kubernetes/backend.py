@@ -21,7 +21,7 @@ from airflow_provider_trainjobs.model.plan import Site
 from airflow_provider_trainjobs.model.snapshot import JobView, Line, PodView, QuotaView, Snapshot, Surroundings
 
 _LOG_SILENCE_SECONDS = 60
-_LOG_ANSWER_SECONDS = 5
+_LOG_ANSWER_SECONDS = 10
 
 
 @dataclass

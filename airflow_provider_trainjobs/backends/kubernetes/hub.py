@@ -136,8 +136,9 @@ class HubFeed:
                 return await self.fresh_snapshot()  # which tells this job's log what is wrong
 
     async def fresh_snapshot(self) -> Snapshot:
-        fresh = await self._read()
+        # Before the read: a pod that the watch brings meanwhile is missing from it because it is new.
         known = {pod.uid: replace(pod, gone=True) for pod in self._cached_pods().values()}
+        fresh = await self._read()
         return self._completed(list(fresh.jobs), {**known, **{pod.uid: pod for pod in fresh.pods}})
 
     def _cached_pods(self) -> dict[str, PodView]:
