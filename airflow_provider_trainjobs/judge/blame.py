@@ -95,16 +95,24 @@ def _failure(pod: PodView, attempt: Attempt, words: Mapping[str, LastWords], aro
     note = note_of(pod)
     if note and note.gave_up == "gate":
         return _gate_timeout(pod, note.text, attempt, around)
-    diagnosis = _cause(pod, attempt, words[pod.uid])
+    ended, said, name = pod, words[pod.uid], f"node {pod.rank}"
+    # mpirun exits for whichever rank failed, and its log holds that rank's last words.
+    launcher = attempt.members.get(0)
+    report = words[launcher.uid] if launcher else said
+    named = report.mpi.pod_in(attempt)
+    if named and (named is pod or (pod is launcher and not ran_out_of_memory(pod))):
+        pod, said = named, report
+        name = f"node {pod.rank}" if said.mpi.rank is None else f"rank {said.mpi.rank} on node {pod.rank}"
+    diagnosis = _cause(ended, name, attempt, said)
     others = sum(other.rank != pod.rank and not (other.exit and other.exit.code == 0) for other in attempt.pods)
     aftermath = f" {others} other node{'s' * (others > 1)} stopped afterwards." if others else ""
     first, *rest = diagnosis.details
     details = (f"First failure: {_whereabouts(pod)}, {first.rstrip('.')}.{aftermath}", *rest)
-    return replace(diagnosis, details=details, rank=pod.rank, last_lines=words[pod.uid].excerpt)
+    return replace(diagnosis, details=details, rank=pod.rank, last_lines=said.excerpt)
 
 
-def _cause(pod: PodView, attempt: Attempt, words: LastWords) -> Diagnosis:
-    node, note, record = f"node {pod.rank}", note_of(pod), attempt.record
+def _cause(pod: PodView, node: str, attempt: Attempt, words: LastWords) -> Diagnosis:
+    note, record = note_of(pod), attempt.record
     if ran_out_of_memory(pod):
         limit = f"limit {pod.memory_limit}" if pod.memory_limit else "with no memory limit, so the machine ran out"
         remedy = "raise memory_per_node or lower the batch size."

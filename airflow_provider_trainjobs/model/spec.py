@@ -219,13 +219,20 @@ class JobSpec(PodShape):
         if not accelerators:
             inherited |= {"gpus_per_node": None, "extra_resources": {}, "procs_per_node": None}
             if self.trainer_patch.get("resources"):
-                no_devices = {"spec": {"containers": [{"name": TRAINER, "resources": None}]}}
-                inherited = layered(inherited, {"pod_patch": no_devices})
+                inherited["pod_patch"] = _without_resources(self.pod_patch)
         spec = self.roles.get(role, RoleSpec())
         own = {name: getattr(spec, name) for name in spec.model_fields_set & PodShape.model_fields.keys()}
         if "command" in own:
             inherited["args"] = ()
         return PodShape.model_construct(**layered(inherited, own))
+
+
+def _without_resources(patch: Mapping[str, Any]) -> dict[str, Any]:
+    containers = [
+        {key: value for key, value in container.items() if (container["name"], key) != (TRAINER, "resources")}
+        for container in patch["spec"]["containers"]
+    ]
+    return {**patch, "spec": {**patch["spec"], "containers": containers}}
 
 
 def problems_of(error: ValidationError, prefix: str = "") -> list[str]:
