@@ -8,6 +8,7 @@ from datetime import timedelta
 from typing import Any
 
 import msgspec
+from airflow.sdk.bases.xcom import BaseXCom
 from airflow.sdk.observability import stats
 
 from airflow_provider_trainjobs.airflow_calls import ask, map_index_of, read_secret
@@ -36,7 +37,7 @@ class TaskAudience:
         if self._ti is None or not self._may_have_history:
             return None
         try:
-            stored = await ask(_xcom().get_one, key=HISTORY_KEY, **self._coordinates())
+            stored = await ask(BaseXCom.get_one, key=HISTORY_KEY, **self._coordinates())
             return msgspec.json.decode(stored, type=History) if stored else None
         except Exception as error:  # the history is worth less than the job
             self._log.warning("The job's history could not be read, so some log lines may come twice: %s", error)
@@ -44,8 +45,9 @@ class TaskAudience:
 
     async def save(self, history: History) -> None:
         if self._ti is not None:
+            # Past any custom XCom backend, which the Training tab could not read.
             # As text: Airflow's serializer would walk every point, and gives some keys a meaning of its own.
-            await ask(_xcom().set, HISTORY_KEY, msgspec.json.encode(history).decode(), **self._coordinates())
+            await ask(BaseXCom.set, HISTORY_KEY, msgspec.json.encode(history).decode(), **self._coordinates())
 
     async def secrets(self, sources: Sequence[Mapping[str, str]]) -> list[str]:
         values = []
@@ -109,10 +111,3 @@ def is_read_downstream(task: Any) -> bool:
         if task.task_id in text and ("XComArg" in text or "xcom_pull" in text):
             return True
     return False
-
-
-def _xcom() -> Any:
-    """The configured backend, which is slow to load."""
-    from airflow.sdk.execution_time.xcom import XCom
-
-    return XCom
