@@ -7,6 +7,7 @@ import pytest
 
 from airflow_provider_trainjobs import TrainJobHook, cli
 from airflow_provider_trainjobs.assembly import Origin, assemble
+from tests.harness.dags import BUSYBOX, failure, start
 
 MANIFESTS = Path(__file__).resolve().parents[1] / "manifests"
 NO_GLUSTER = {"volumes": {"/data": {"emptyDir": {}}}}
@@ -87,3 +88,25 @@ json.dump(total.item(), open(os.environ["TRAINJOB_RESULT_FILE"], "w"))
         "volumes": {folder: {"hostPath": {"path": folder}}},
     }
     assert results(namespace, paddle=own) == {"paddle": 3}
+
+
+@pytest.mark.slow
+def test_a_deferral_that_times_out_removes_the_job_though_its_manifest_has_gone(
+    airflow, namespace, add_connection, tmp_path
+):
+    # Only the manifest knows the namespace.
+    add_connection(
+        namespace.conn_id, conn_type="kubernetes", extra={**namespace.connection["extra"], "namespace": "other"}
+    )
+    container = {"name": "main", "image": BUSYBOX, "command": ["sleep", "600"]}
+    spec = {"activeDeadlineSeconds": 10, "template": {"spec": {"containers": [container]}}}
+    manifest = tmp_path / "job.json"
+    manifest.write_text(
+        json.dumps({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"namespace": namespace.name}, "spec": spec})
+    )
+    airflow.stop("triggerer")
+    run = start(airflow, namespace, train={"manifest": str(manifest), "deferrable": True, "grace_period": 1})
+    run.wait_task("train", "deferred", timeout=240)
+    manifest.unlink()
+    assert "TrainJobTimeoutError" in failure(run, "train")
+    namespace.assert_empty()
