@@ -43,7 +43,7 @@ def read_documents(
     return [document for document in documents if document is not None]
 
 
-class _Loader(yaml.composer.Composer, yaml.CSafeLoader):  # type: ignore[misc]
+class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
     """libyaml's parser, which takes the same tabs as kubectl. Its composer would crash on deep nesting."""
 
     def __init__(self, text: str) -> None:
