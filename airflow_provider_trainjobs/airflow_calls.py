@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 
 from airflow.sdk import BaseHook, Variable
 from airflow.sdk.configuration import conf
-from airflow.sdk.exceptions import AirflowNotFoundException
+from airflow.sdk.exceptions import AirflowNotFoundException, AirflowRuntimeError
 
 from airflow_provider_trainjobs.backends.base import Cluster
-from airflow_provider_trainjobs.model.diagnosis import invalid
+from airflow_provider_trainjobs.model.diagnosis import Kind, Problem, invalid
 from airflow_provider_trainjobs.model.identity import Owner
 
 log = logging.getLogger(__name__)
@@ -36,11 +36,26 @@ async def ask(function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
     return await asyncio.to_thread(call)
 
 
+def _confirm_missing(*, variable: str = "", connection: str = "") -> None:
+    """Airflow reports an outage of its own API as "not found" too. Only the API's own answer tells them apart."""
+    from airflow.sdk.execution_time import comms, task_runner
+
+    if (channel := getattr(task_runner, "SUPERVISOR_COMMS", None)) is None:
+        return
+    try:
+        reply = channel.send(comms.GetVariable(key=variable) if variable else comms.GetConnection(conn_id=connection))
+    except AirflowRuntimeError as error:
+        reply = error.error
+    if not (isinstance(reply, comms.ErrorResponse) and reply.error.name.endswith("NOT_FOUND")):
+        raise Problem(Kind.UNREACHABLE, f"Airflow's API did not answer when asked for {variable or connection!r}.")
+
+
 def read_connection(conn_id: str) -> tuple[Cluster, str | None] | None:
     """The cluster and namespace of a connection in the form of Airflow's Kubernetes provider, if there is one."""
     try:
         stored = BaseHook.get_connection(conn_id).extra_dejson
     except AirflowNotFoundException:
+        _confirm_missing(connection=conn_id)
         return None
     extra = {key.removeprefix("extra__kubernetes__"): value for key, value in stored.items() if value}
     text = extra.get("kube_config")
@@ -60,11 +75,14 @@ def read_secret(source: Mapping[str, str]) -> str:
     """Raises LookupError with what is missing."""
     if key := source.get("variable"):
         value, place = Variable.get(key, default=None), f"variable {key!r}"
+        if value is None:
+            _confirm_missing(variable=key)
     else:
         field, place = source["field"], f"field {source['field']!r} of connection {source['connection']!r}"
         try:
             connection = BaseHook.get_connection(source["connection"])
         except AirflowNotFoundException:
+            _confirm_missing(connection=source["connection"])
             raise LookupError(f"there is no connection {source['connection']!r}") from None
         if field in ("password", "login", "host", "port", "schema", "extra"):
             value = getattr(connection, field)
@@ -83,6 +101,7 @@ def installation_id() -> str:
         INSTALLATION_VARIABLE, default=""
     ):
         return str(known)
+    _confirm_missing(variable=INSTALLATION_VARIABLE)
     description = "Marks this Airflow's training jobs. If it changes, running jobs can no longer be found."
     Variable.set(INSTALLATION_VARIABLE, str(uuid.uuid4()), description=description)
     time.sleep(1)  # if several first tasks race, all of them go by the last write

@@ -12,6 +12,7 @@ from airflow.sdk.configuration import conf
 
 from airflow_provider_trainjobs import airflow_calls, backends
 from airflow_provider_trainjobs.airflow_calls import DEFAULT_CONN_ID, ENDED_STATES, ask
+from airflow_provider_trainjobs.assembly import Origin, assemble
 from airflow_provider_trainjobs.backends.base import Backend, Cluster
 from airflow_provider_trainjobs.concurrency import Background
 from airflow_provider_trainjobs.errors import TrainJobError, error_for, typed_errors
@@ -24,7 +25,6 @@ from airflow_provider_trainjobs.lifecycle.sweep import sweep
 from airflow_provider_trainjobs.model import identity
 from airflow_provider_trainjobs.model.diagnosis import Kind, Problem, invalid
 from airflow_provider_trainjobs.model.identity import Owner
-from airflow_provider_trainjobs.model.merging import layered
 from airflow_provider_trainjobs.model.outcome import Goal
 from airflow_provider_trainjobs.model.presets import TARGET_ARGUMENTS
 from airflow_provider_trainjobs.model.record import FORMAT, JobReference, Record
@@ -54,7 +54,7 @@ class TrainJobHook(BaseHook):
     @classmethod
     def for_job(cls, job: JobReference) -> "TrainJobHook":
         hook = cls(job.kubernetes_conn_id, job.namespace, job.backend)
-        # Airflow reports an outage of its own as "no such connection", which must not lead to another cluster.
+        # A connection that has gone missing must not lead to another cluster.
         hook._connection_is_optional = job.kubernetes_conn_id is None
         return hook
 
@@ -83,8 +83,11 @@ class TrainJobHook(BaseHook):
         Submitting a name again, from the same task or from outside any, takes that job over while it exists.
         """
         with typed_errors():
-            arguments = layered(preset_arguments(preset), arguments)
+            assembled = assemble(preset_arguments(preset), arguments, Origin())
             owner, try_number = _owner_for(name)
+        for note in assembled.notes:
+            self.log.info("Manifest field %s", note)
+        arguments = assembled.arguments
         target = {key: arguments.pop(key, None) for key in TARGET_ARGUMENTS}
         arguments.pop("deferrable", None)
         hook = TrainJobHook(
@@ -96,7 +99,8 @@ class TrainJobHook(BaseHook):
         async def run(backend: Backend, _: str) -> dict[str, Any]:
             spec, plan = plan_job(arguments, backend.site)
             values = await ask(secret_values, spec)
-            submission = Submission(spec, plan, owner, try_number, detached=True, secret_values=values)
+            deadline = assembled.deadline_seconds and backend.now() + assembled.deadline_seconds
+            submission = Submission(spec, plan, owner, try_number, True, deadline, values)
             audience = TaskAudience(self.log)
             try:
                 job = hook.reference(backend, await submit(backend, submission, audience.say))

@@ -23,7 +23,6 @@ def get_provider_info() -> dict[str, Any]:
         "description": "Distributed training on any Kubernetes, with no CRD or controller.",
         **modules,
         "task-decorators": [{"name": "trainjob", "class-name": f"{__package__}.decorators.trainjob_task"}],
-        "plugins": [{"name": "trainjobs", "plugin-class": f"{__package__}.ui.plugin.TrainJobsPlugin"}],
         "extra-links": [f"{__package__}.ui.link.TrainingLink"],
         "config": {"trainjobs": {"description": "Distributed training jobs.", "options": options}},
     }

@@ -33,6 +33,9 @@ class TaskAudience:
     def say(self, line: str) -> None:
         self._log.info("%s", line)
 
+    async def catch_up(self) -> None:
+        await asyncio.sleep(0)
+
     async def load(self) -> History | None:
         if self._ti is None or not self._may_have_history:
             return None
@@ -52,7 +55,7 @@ class TaskAudience:
     async def secrets(self, sources: Sequence[Mapping[str, str]]) -> list[str]:
         values = []
         for source in sources:
-            for pause in _SECRET_PAUSES:  # an outage of Airflow's API looks like a missing value
+            for pause in _SECRET_PAUSES:  # an outage of a secrets backend looks like a missing value
                 await asyncio.sleep(pause)
                 with suppress(LookupError):
                     values.append(await ask(read_secret, source))

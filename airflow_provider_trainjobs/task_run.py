@@ -25,6 +25,7 @@ from airflow_provider_trainjobs.model import identity
 from airflow_provider_trainjobs.model.diagnosis import Kind, Problem
 from airflow_provider_trainjobs.model.outcome import Goal, Outcome
 from airflow_provider_trainjobs.model.record import JobReference
+from airflow_provider_trainjobs.model.spec import JobSpec
 from airflow_provider_trainjobs.render.manifests import Submission
 from airflow_provider_trainjobs.render.validate import plan_job
 from airflow_provider_trainjobs.task_audience import (
@@ -78,7 +79,7 @@ class TaskRun:
                 self._ti.try_number,
                 detached=self._goal is not Goal.FINISHED,
                 deadline=time_left and backend.now() + time_left - (time.monotonic() - began),
-                secret_values=await ask(secret_values, spec),
+                secret_values=await self._secret_values(backend, spec),
             )
             job = self._hook.reference(backend, await submit(backend, submission, self._say))
             await ask(self._ti.xcom_push, REFERENCE_KEY, msgspec.structs.asdict(job))
@@ -92,6 +93,16 @@ class TaskRun:
         if outcome is None:
             self._defer(job, time_left and time_left - (time.monotonic() - began))
         return self._conclude(job, outcome)
+
+    async def _secret_values(self, backend: Backend, spec: JobSpec) -> dict[str, str]:
+        try:
+            return await ask(secret_values, spec)
+        except Problem:
+            # A job that waits to be taken over has its values, and must not be lost to a failed look-up.
+            leaders = (await backend.find(self._owner.labels, with_pods=False)).leaders
+            if any(job.record and job.record.owner == self._owner and not job.kept for job in leaders):
+                return {}
+            raise
 
     def resume(self, event: dict[str, Any]) -> Any:
         job, outcome = parse_reference(event["job"]), msgspec.json.decode(event["outcome"], type=Outcome)
@@ -126,10 +137,11 @@ class TaskRun:
                 raise asyncio.CancelledError
             return value
         except asyncio.CancelledError:
-            # "running" means that the signal came from outside Airflow: nobody cancelled the task.
+            # In any other state nobody cancelled the task: the signal came from outside, or from a missed heartbeat.
             ti = self._ti
             state = airflow_calls.task_state(ti.dag_id, ti.run_id, ti.task_id, self._owner.map_index)
-            fate = self._let_go(stop=state not in ("running", None) or self._operator.on_sigterm == "stop")
+            cancelled = state in (*airflow_calls.ENDED_STATES, "restarting", "none")
+            fate = self._let_go(stop=cancelled or self._operator.on_sigterm == "stop")
             raise TrainJobInterruptedError(f"The task's process was told to stop. {fate}") from None
         except (AirflowTaskTimeout, KeyboardInterrupt):
             self._say(self._let_go(stop=True))

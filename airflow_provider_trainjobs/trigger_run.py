@@ -1,6 +1,7 @@
 """What the trigger does. It is apart from the trigger so that it can be imported off the event loop."""
 
 import asyncio
+import time
 from typing import Any
 
 import msgspec
@@ -16,10 +17,30 @@ from airflow_provider_trainjobs.task_audience import TaskAudience
 
 # A connection cannot be read while Airflow's own API is down, as it may be when a triggerer starts.
 _RECONNECT_PAUSES = (1, 2, 5, 10, 20, 30, 60, 60, 60, 60)
+_SECONDS_A_LINE = 0.0004
+
+
+class _TriggerAudience(TaskAudience):
+    """All triggers log through one pipe. A full pipe blocks their loop, and what is in it when one ends is lost."""
+
+    # Estimates for the whole process: when the pipe is empty as a rule, and when it is even on a busy machine.
+    _empty_at = _surely_empty_at = 0.0
+
+    def say(self, line: str) -> None:
+        super().say(line)
+        now, cost = time.monotonic(), _SECONDS_A_LINE * (1 + len(line) / 500)
+        _TriggerAudience._empty_at = max(self._empty_at, now) + cost
+        _TriggerAudience._surely_empty_at = min(now + 2, max(self._surely_empty_at, now) + 10 * cost)
+
+    async def catch_up(self) -> None:
+        await asyncio.sleep(self._empty_at - time.monotonic())
+
+    async def finish(self) -> None:
+        await asyncio.sleep(self._surely_empty_at - time.monotonic())
 
 
 async def outcome_of(trigger: Any) -> str:
-    audience = TaskAudience(trigger.log, trigger.task_instance, may_have_history=True)
+    audience = _TriggerAudience(trigger.log, trigger.task_instance, may_have_history=True)
     pauses = iter(_RECONNECT_PAUSES)
     while True:
         try:
@@ -28,11 +49,12 @@ async def outcome_of(trigger: Any) -> str:
                 in_charge = trigger.try_number is not None
                 outcome = await follow(backend, job.name, Goal(trigger.goal), audience, in_charge=in_charge)
         except Problem as problem:
-            if problem.kind is Kind.UNAUTHORIZED and (pause := next(pauses, None)):
+            if problem.kind in (Kind.UNAUTHORIZED, Kind.UNREACHABLE) and (pause := next(pauses, None)):
                 audience.say(f"{problem.diagnosis.summary} Trying again in {pause} s.")
                 await asyncio.sleep(pause)
                 continue
             outcome = Outcome(diagnosis=problem.diagnosis, undecided=True)
+        await audience.finish()
         return msgspec.json.encode(outcome).decode()
 
 
@@ -40,7 +62,8 @@ async def stop_job(trigger: Any) -> None:
     if ti := trigger.task_instance:
         coordinates = (ti.dag_id, ti.run_id, ti.task_id, airflow_calls.map_index_of(ti))
         # Airflow 3.3 also calls on_kill when it hands a trigger over. After a clear, the new try removes the job.
-        if await airflow_calls.ask(airflow_calls.task_state, *coordinates) == "deferred":
+        handed_over = ("deferred",) if trigger.goal == Goal.FINISHED else ("deferred", "scheduled", "queued", "running")
+        if await airflow_calls.ask(airflow_calls.task_state, *coordinates) in handed_over:
             return
     job = parse_reference(trigger.job)
     async with TrainJobHook.for_job(job).connect() as backend:

@@ -42,7 +42,7 @@ class Metadata(Json):
     deletion_grace_period_seconds: int = 0
     labels: dict[str, str] = {}
     annotations: _Annotations = field(default_factory=_Annotations)
-    owner_references: list[msgspec.Raw] = []
+    owner_references: list[Json] = []
     next_page: str = field(name="continue", default="")
 
 
@@ -100,7 +100,7 @@ class _Spec(Json):
     termination_grace_period_seconds: int = 30
     suspend: bool = False
     scopes: list[str] = []
-    scope_selector: dict[str, msgspec.Raw] = {}
+    scope_selector: Json | None = None
     hard: dict[str, str] = {}
 
 

@@ -37,7 +37,7 @@ def ended_at(pod: PodView) -> float:
 def completed_ranks(attempt: Attempt) -> set[int]:
     """The Jobs' own count, which outlives their pods."""
     ranks: set[int] = set()
-    for job in attempt.jobs:
+    for job in (job for job in attempt.jobs if not job.failure):
         for span in filter(None, job.completed_indexes.split(",")):
             first, _, last = span.partition("-")
             ranks.update(range(job.first_rank + int(first), job.first_rank + int(last or first) + 1))

@@ -50,7 +50,7 @@ def logged_result(pod: PodView, log: bytes) -> bytes:
 
 def parse(content: bytes, hide: Callable[[str], str]) -> Any:
     try:
-        return _hidden(json.loads(content, parse_constant=_refuse_constant), hide)
+        return json.loads(content, parse_constant=_refuse_constant)
     except (ValueError, RecursionError) as error:
         start = hide(content.decode(errors="replace"))[:80]
         raise bad_result(f"is not valid JSON: {error}. It begins {start!r}", "write it with json.dump.") from None
@@ -65,9 +65,9 @@ def _refuse_constant(name: str) -> None:
     raise ValueError(f"{name} is not a JSON number, and XCom cannot hold it")
 
 
-def _hidden(value: Any, hide: Callable[[str], str]) -> Any:
+def hidden(value: Any, hide: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
-        return {hide(key): _hidden(item, hide) for key, item in value.items()}
+        return {hide(key): hidden(item, hide) for key, item in value.items()}
     if isinstance(value, list):
-        return [_hidden(item, hide) for item in value]
+        return [hidden(item, hide) for item in value]
     return hide(value) if isinstance(value, str) else value

@@ -23,6 +23,9 @@ _saving: WeakSet["Chronicle"] = WeakSet()
 class Audience(Protocol):
     def say(self, line: str) -> None: ...
 
+    async def catch_up(self) -> None:
+        """Waits until the log can take more lines."""
+
     async def load(self) -> History | None: ...
 
     async def save(self, history: History) -> None: ...
@@ -34,7 +37,7 @@ class Audience(Protocol):
 class Chronicle:
     def __init__(self, audience: Audience, history: History) -> None:
         self.history = history
-        self.say = audience.say
+        self.say, self.catch_up = audience.say, audience.catch_up
         self._audience = audience
         self._saver: asyncio.Task[None] | None = None
         self._unsaved = False

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -14,7 +13,7 @@ from airflow_provider_trainjobs.judge.endings import is_own_failure
 from airflow_provider_trainjobs.judge.verdict import Verdict, judge
 from airflow_provider_trainjobs.lifecycle.log_forwarder import followed
 from airflow_provider_trainjobs.lifecycle.log_lines import Hide, tail_of
-from airflow_provider_trainjobs.model.diagnosis import Diagnosis, Problem
+from airflow_provider_trainjobs.model.diagnosis import Diagnosis
 from airflow_provider_trainjobs.model.history import State
 from airflow_provider_trainjobs.model.snapshot import Attempt, PodView, Snapshot
 from airflow_provider_trainjobs.model.spec import TRAINER
@@ -81,11 +80,14 @@ class Evidence:
 
     async def last_output_at(self, attempt: Attempt) -> float | None:
         """None if some log cannot be read: silence on the way is not silence in the job."""
-        with suppress(Problem):
-            tails = await together(self._tail(pod, 1) for pod in attempt.members.values() if pod.live and pod.past_gate)
-            if None not in tails:
-                return max((datetime.fromisoformat(tail[0][0]).timestamp() for tail in tails if tail), default=0)
-        return None
+        pods = [pod for pod in attempt.members.values() if pod.live and pod.past_gate]
+        tails = await together(self._tail(pod, 1) for pod in pods)
+        if [] in tails:  # a log is also empty just after it was rotated
+            await asyncio.sleep(2)
+            tails = await together(self._tail(pod, 1) for pod in pods)
+        if None in tails:
+            return None
+        return max((datetime.fromisoformat(tail[0][0]).timestamp() for tail in tails if tail), default=0)
 
     async def _read_tail(self, pod: PodView) -> None:
         if lines := await self._tail(pod, _TAIL_LINES):

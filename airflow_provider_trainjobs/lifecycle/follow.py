@@ -2,13 +2,14 @@
 
 import asyncio
 import json
+from datetime import datetime
 
 from msgspec.structs import replace
 
 from airflow_provider_trainjobs.backends.base import Backend, Feed
 from airflow_provider_trainjobs.judge import timeline
 from airflow_provider_trainjobs.judge.blame import restarts_after
-from airflow_provider_trainjobs.judge.result import wrote_result
+from airflow_provider_trainjobs.judge.result import hidden, wrote_result
 from airflow_provider_trainjobs.judge.verdict import Verdict, judge
 from airflow_provider_trainjobs.lifecycle.chronicle import Audience, Chronicle
 from airflow_provider_trainjobs.lifecycle.evidence import Evidence
@@ -22,11 +23,14 @@ from airflow_provider_trainjobs.model.diagnosis import Diagnosis, Kind, Problem
 from airflow_provider_trainjobs.model.history import State
 from airflow_provider_trainjobs.model.outcome import Goal, Outcome
 from airflow_provider_trainjobs.model.record import Ending
-from airflow_provider_trainjobs.model.snapshot import Attempt, Snapshot
+from airflow_provider_trainjobs.model.snapshot import Attempt, PodView, Snapshot
 
 # A start that takes longer than this is worth the events and quotas that might explain it.
 _SLOW_START_SECONDS = 4
 _ELASTIC_STRAGGLER_SECONDS = 10
+_PUBLIC_FIELDS = ("host", "port", "schema", "login")
+_FIRST_MINUTE = 60
+_PAUSE_SECONDS = 5
 _GLANCE_SECONDS = 3  # for starting pods to get their addresses
 
 
@@ -63,6 +67,7 @@ class _Follower:
         self._evidence = Evidence(backend, feed, lambda text: self._hide(text))
         self._curious = False
         self._trouble = ""
+        self._established_at = 0 if chronicle.history.state else backend.now() + _FIRST_MINUTE
         self._alive_at = 0.0
         self._wake_at: list[float | None] = []
 
@@ -74,13 +79,25 @@ class _Follower:
                     if outcome := await self._step():
                         return outcome
                 except Problem as problem:
-                    if problem.kind is not Kind.UNREACHABLE:
+                    if not self._rides_out(problem):
                         return Outcome(diagnosis=problem.diagnosis, undecided=problem.kind is not Kind.LOST)
-                    self._wake_at = [self._backend.now()]  # unknown is not failed, however long it lasts
+                    self._mention(f"{problem.diagnosis.summary} Waiting for that to pass.")
+                    await asyncio.sleep(_PAUSE_SECONDS)
+                    continue
                 soonest = min(filter(None, self._wake_at), default=None)
                 await self._feed.changed(soonest and max(0.01, soonest - self._backend.now()))
         finally:
             await self._logs.stop()
+
+    def _rides_out(self, problem: Problem) -> bool:
+        """Unknown is not failed. A right is really missing only if it has been so from the job's first minute."""
+        established = self._backend.now() >= self._established_at
+        return problem.kind is Kind.UNREACHABLE or (problem.kind is Kind.FORBIDDEN and established)
+
+    def _mention(self, trouble: str) -> None:
+        if trouble and trouble != self._trouble:
+            self._chronicle.say(trouble)
+        self._trouble = trouble
 
     async def _step(self) -> Outcome | None:
         snapshot, verdict = await self._look()
@@ -124,9 +141,7 @@ class _Follower:
             self._curious = wanted
             snapshot = await self._feed.snapshot(surroundings=wanted)
             verdict = self._judge(snapshot)
-        if self._feed.trouble and self._feed.trouble != self._trouble:
-            self._chronicle.say(self._feed.trouble)
-        self._trouble = self._feed.trouble
+        self._mention(self._feed.trouble)
         attempt = snapshot.latest_attempt()
         leader = attempt and attempt.members.get(0)
         early = verdict.state is State.SUCCEEDED and not (leader and leader.exit)
@@ -177,6 +192,8 @@ class _Follower:
             return None
         now = self._backend.now()
         self._alive_at = max(self._alive_at, *(pod.ready_at or pod.running_since or 0 for pod in attempt.pods))
+        stamps = self._chronicle.history.log_cursors.values()
+        self._alive_at = max([self._alive_at, *(datetime.fromisoformat(stamp).timestamp() for stamp in stamps)])
         if now >= self._alive_at + limit:
             printed_at = await self._evidence.last_output_at(attempt)
             if printed_at is not None and now >= printed_at + limit:
@@ -199,7 +216,7 @@ class _Follower:
         candidates = [pod for pod in attempt.pods if pod.exit and (pod.rank == 0 or attempt.record.min_nodes)]
         try:
             author = next(filter(wrote_result, reversed(candidates)), None)
-            result = json.dumps(await self._evidence.result(author)) if author else None
+            result = await self._result_json(author, attempt) if author else None
         except Problem as problem:
             if problem.kind is not Kind.BAD_RESULT:
                 raise
@@ -208,6 +225,15 @@ class _Follower:
         self._chronicle.enter(State.SUCCEEDED, "", now)
         return Outcome(result_json=result, result_unread=not (author or (leader and leader.exit)))
 
+    async def _result_json(self, author: PodView, attempt: Attempt) -> str:
+        result = await self._evidence.result(author)
+        # A host or login may well be part of a path in the result, which hiding it would break.
+        sources = [source for source in attempt.record.secret_sources if source.get("field") not in _PUBLIC_FIELDS]
+        safe = hidden(result, hider(await self._audience.secrets(sources)))
+        if safe != result:
+            self._chronicle.say("The result holds a value from secret_env, which was replaced with ***.")
+        return json.dumps(safe)
+
     async def _broken(self, snapshot: Snapshot, attempt: Attempt, verdict: Verdict) -> Outcome | None:
         diagnosis, say = verdict.diagnosis, self._chronicle.say
         if diagnosis is None:
@@ -215,6 +241,9 @@ class _Follower:
                 self._feed.wake()
                 return None
             diagnosis, attempt = found
+        # A runtime's error can quote the command line.
+        details = tuple(map(self._hide, diagnosis.details))
+        diagnosis = replace(diagnosis, summary=self._hide(diagnosis.summary), details=details)
         now = self._backend.now()
         ending = attempt.leader.ending or Ending(diagnosis, restarts_after(diagnosis, attempt, now))
         if self._in_charge:

@@ -29,8 +29,9 @@ class LogForwarder:
         self.problem: Problem | None = None
 
     def follow(self, attempt: Attempt) -> None:
-        if self.problem:
-            raise self.problem
+        if problem := self.problem:
+            self.problem = None
+            raise problem
         pods = {pod.uid: pod for pod in followed(attempt) if pod.running_since and not pod.gone}
         for uid in self._streams.keys() - pods.keys():
             self._streams.pop(uid).cancel()
@@ -56,9 +57,9 @@ class LogForwarder:
                 with suppress(LogUnavailableError):
                     await self._read(pod, attempt, follow=True)
             except Problem as problem:
-                if not cursor:  # rights that go missing later must not end the training
+                if not cursor:  # otherwise the right was there, and may come back
                     self.problem = problem
-                    return self._on_problem()
+                    self._on_problem()
             moved = self._chronicle.cursor(pod.uid) != cursor
             pause = 2 if pod.uid in self._flooded else 0.1 if moved else min(10, pause * 2)
             await asyncio.sleep(pause)
@@ -73,7 +74,7 @@ class LogForwarder:
                     try:
                         if await self._read(pod, attempt, follow=False):
                             return
-                    except LogUnavailableError as error:
+                    except (LogUnavailableError, Problem) as error:
                         failures, trouble = failures + (cursor == self._chronicle.cursor(pod.uid)), str(error)
         if pod.deleted_at is None:
             self._chronicle.say(f"[node {pod.rank}] [the end of this log could not be read: {trouble}]")
@@ -103,7 +104,7 @@ class LogForwarder:
                     return False
                 self._chronicle.output(pod, stamp, text, shown=shown, reports=reports)
                 if count % 50 == 0:
-                    await asyncio.sleep(0.005)  # other triggers share this loop and its log pipe
+                    await self._chronicle.catch_up()
         return True
 
     def _spend(self, lines: float) -> bool:

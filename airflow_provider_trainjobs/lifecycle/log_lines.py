@@ -9,6 +9,7 @@ from contextlib import aclosing
 
 from airflow_provider_trainjobs.backends.base import Backend, LogUnavailableError
 from airflow_provider_trainjobs.judge.result import RESULT_MARKER
+from airflow_provider_trainjobs.model.diagnosis import Problem
 from airflow_provider_trainjobs.model.snapshot import PodView
 
 Hide = Callable[[str], str]
@@ -61,7 +62,7 @@ async def tail_of(
         async with asyncio.timeout(_TAIL_SECONDS):
             async for line in lines_of(backend.log(pod, container, tail=count), hide):
                 lines.append(line)
-    except (LogUnavailableError, TimeoutError):
+    except (LogUnavailableError, Problem, TimeoutError):
         return None
     return list(lines)
 

@@ -10,6 +10,7 @@ from airflow_provider_trainjobs.backends.base import Backend, Feed
 from airflow_provider_trainjobs.concurrency import together
 from airflow_provider_trainjobs.judge.endings import is_own_failure
 from airflow_provider_trainjobs.model import identity, record
+from airflow_provider_trainjobs.model.diagnosis import Kind, Problem
 from airflow_provider_trainjobs.model.merging import stacked
 from airflow_provider_trainjobs.model.record import Ending
 from airflow_provider_trainjobs.model.snapshot import Attempt, PodView
@@ -17,6 +18,7 @@ from airflow_provider_trainjobs.model.snapshot import Attempt, PodView
 # Past its grace period by this much, a pod's kubelet is not answering.
 _STUCK_SECONDS = 30
 _PHASE_SECONDS = 10
+_MAX_CONFLICTS = 170  # ten minutes of them
 
 
 async def halt(backend: Backend, attempt: Attempt, ending: Ending) -> None:
@@ -31,13 +33,15 @@ async def halt(backend: Backend, attempt: Attempt, ending: Ending) -> None:
 
 async def remove(backend: Backend, labels: Mapping[str, str], *, up_to_try: int | None = None) -> bool:
     """With `up_to_try`, as a task that ends: kept jobs stay, and so do a later try's, which gives False."""
-    while True:
+    for conflicts in range(_MAX_CONFLICTS):
+        await asyncio.sleep(min(5, 0.05 * conflicts))
         snapshot = await backend.find(labels, with_pods=False)
         later = {job.job for job in snapshot.leaders if up_to_try is not None and job.try_number > up_to_try}
         spared = later | {job.job for job in snapshot.leaders if up_to_try is not None and job.kept}
         doomed = [job for job in snapshot.jobs if job.job not in spared and not job.deleting]
         if all(await together(backend.delete(job, if_unchanged=up_to_try is not None) for job in doomed)):
             return not later
+    raise Problem(Kind.UNREACHABLE, "The API server keeps answering a delete with a conflict.")
 
 
 async def keep(backend: Backend, job: str) -> float:

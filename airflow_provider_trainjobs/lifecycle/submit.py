@@ -7,7 +7,7 @@ import msgspec
 
 from airflow_provider_trainjobs.backends.base import Backend, Manifest
 from airflow_provider_trainjobs.judge import room
-from airflow_provider_trainjobs.lifecycle.remove import await_end, remove
+from airflow_provider_trainjobs.lifecycle.remove import await_end, delete, remove
 from airflow_provider_trainjobs.lifecycle.turns import hold_patch
 from airflow_provider_trainjobs.model import identity, record
 from airflow_provider_trainjobs.model.diagnosis import Kind, Problem
@@ -29,6 +29,8 @@ async def submit(backend: Backend, submission: Submission, say: Callable[[str], 
         if attempt and attempt.record.owner == owner and not kept and not adopted:
             adopted = attempt
             continue
+        if kept and other == name:  # a reschedule keeps the try's number, and so the name
+            await delete(backend, name, say, wait=True)
         if not kept and not await remove(backend, {identity.JOB_LABEL: other}, up_to_try=submission.try_number):
             raise Problem(Kind.NAME_TAKEN, f"A later try of this task runs job {other}, which was left untouched.")
         if any(pod.live for pod in snapshot.pods):

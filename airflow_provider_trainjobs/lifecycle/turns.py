@@ -41,15 +41,17 @@ class Turns:
             self._waiting_since = now
         move = room.next_move(attempt, around, now, self._waiting_since)
         if move.release:
-            await self._apply(attempt, stacked(_RELEASE, record.deadline_patch(leader.deadline, now)))
-        elif move.hold_until is not None:
+            return await self._apply(attempt, stacked(_RELEASE, record.deadline_patch(leader.deadline, now)))
+        if move.hold_until is not None:
             self._waiting_since = None
-            await self._apply(attempt, hold_patch(move.hold_until))
-        elif not leader.waiting:
-            await self._backend.patch(leader, _JOIN, if_unchanged=True)
+            return await self._apply(attempt, hold_patch(move.hold_until))
+        if not leader.waiting and not await self._backend.patch(leader, _JOIN, if_unchanged=True):
+            return now + 1
         return move.recheck_at
 
-    async def _apply(self, attempt: Attempt, patch: Manifest) -> None:
+    async def _apply(self, attempt: Attempt, patch: Manifest) -> float | None:
         # The feed may lag; if so the leader has changed, and the decision is made again.
-        if await self._backend.patch(attempt.leader, patch, if_unchanged=True):
-            await together(self._backend.patch(job, patch) for job in attempt.jobs if job.uid != attempt.leader.uid)
+        if not await self._backend.patch(attempt.leader, patch, if_unchanged=True):
+            return self._backend.now() + 1
+        await together(self._backend.patch(job, patch) for job in attempt.jobs if job.uid != attempt.leader.uid)
+        return None

@@ -13,6 +13,7 @@ TASK_LABEL = PREFIX + "task"
 JOB_LABEL = PREFIX + "job"
 ATTEMPT_LABEL = PREFIX + "attempt"
 FIRST_RANK_LABEL = PREFIX + "first-rank"
+DECIDING_LABEL = PREFIX + "deciding"
 WAITING_LABEL = PREFIX + "waiting"
 
 # With the hash, attempt, role and index, a host name must fit 63 characters.

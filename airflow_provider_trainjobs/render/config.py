@@ -60,8 +60,10 @@ def _job_script(spec: JobSpec, plan: Plan, layout: Layout) -> str:
         "tj_elastic": int(bool(plan.min_nodes)),
         "tj_use_dns": int(not plan.exec_access),
         "tj_several_jobs": int(several_jobs),
+        "tj_ready_service": layout.ready_service,
         # Later than the watcher's own limit, whose verdict can say more.
         "tj_gate_seconds": math.ceil(spec.startup_timeout) + 3,
+        "tj_grace_seconds": math.ceil(spec.grace_period),
         "tj_poll_seconds": 0.05 if plan.nodes <= 16 else 1,
         "tj_max_result_bytes": MAX_RESULT_BYTES,
     }

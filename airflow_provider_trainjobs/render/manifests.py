@@ -19,6 +19,7 @@ from airflow_provider_trainjobs.render.config import config_content
 from airflow_provider_trainjobs.render.layout import Group, Layout, lay_out
 from airflow_provider_trainjobs.render.pod import pod_template
 from airflow_provider_trainjobs.render.scheduling import Manifest
+from airflow_provider_trainjobs.render.successor import remember
 
 _RBAC = "rbac.authorization.k8s.io"
 _STOPPED_EXIT_CODES = [137, 143]
@@ -57,7 +58,7 @@ def render(submission: Submission, name: str, namespace: str, now: float) -> lis
         *_exec_access(plan, layout, namespace),
         *scheduling.pod_groups(spec, plan.min_nodes or plan.nodes, needs),
         *_secret(submission, name),
-        {"apiVersion": "v1", "kind": "ConfigMap", **config_content(spec, plan, layout)},
+        patched({"apiVersion": "v1", "kind": "ConfigMap", **config_content(spec, plan, layout)}, remember(jobs)),
     ]
     common = {"metadata": {"name": layout.attempt, "namespace": namespace, "labels": {**spec.labels, **labels}}}
     leader, *owned = [patched(common, manifest) for manifest in (jobs[0], *owned)]
@@ -93,6 +94,8 @@ def render(submission: Submission, name: str, namespace: str, now: float) -> lis
 def _job(submission: Submission, layout: Layout, group: Group, labels: Mapping[str, str]) -> Manifest:
     spec, plan = submission.spec, submission.plan
     own_labels = {"labels": {**labels, identity.FIRST_RANK_LABEL: str(group.first_rank)}}
+    if layout.ready_service and not group.roles[0].helper:
+        own_labels["labels"][identity.DECIDING_LABEL] = "true"
     template = pod_template(spec, plan, layout, group, submission.owner)
     job = {
         "apiVersion": "batch/v1",
@@ -138,6 +141,9 @@ def _network(spec: JobSpec, layout: Layout) -> list[Manifest]:
     selector = {identity.ATTEMPT_LABEL: layout.attempt}
     service = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": selector}
     objects = [{"apiVersion": "v1", "kind": "Service", "spec": service}]
+    if layout.ready_service:
+        ready = {"clusterIP": "None", "selector": {**selector, identity.DECIDING_LABEL: "true"}}
+        objects.append({**objects[0], "metadata": {"name": layout.ready_service}, "spec": ready})
     if spec.network_policy:
         ingress: list[Manifest] = [{"from": [{"podSelector": {"matchLabels": selector}}]}]
         if spec.open_ports:

@@ -12,11 +12,27 @@ from airflow_provider_trainjobs.render.scheduling import Manifest
 _CONTROLLER_LABELS = dict.fromkeys(
     f"{prefix}{name}" for prefix in ("", "batch.kubernetes.io/") for name in ("controller-uid", "job-name")
 )
+# A queue writes its choice of nodes into these parts of a Job's template, and refuses a copy that has them.
+_PLACEMENT = ("nodeSelector", "tolerations", "schedulingGates")
+_ORIGINALS_KEY = "templates.json"
+
+
+def remember(jobs: list[Manifest]) -> Manifest:
+    """A patch for the ConfigMap, with what others may change in the Jobs' templates."""
+    originals = {
+        job["metadata"]["name"]: {
+            "metadata": job["spec"]["template"]["metadata"],
+            "spec": {key: job["spec"]["template"]["spec"].get(key) for key in _PLACEMENT},
+        }
+        for job in jobs
+    }
+    return {"data": {_ORIGINALS_KEY: json.dumps(originals)}}
 
 
 def successor(objects: list[Manifest], leader: JobView, restarts: int, now: float) -> list[Manifest]:
     old, new = (identity.attempt_name(leader.job, leader.attempt + step) for step in (0, 1))
     renamed = json.loads(re.sub(rf"{old}(?!\d)", new, json.dumps(objects)))
+    originals = json.loads(next(each for each in renamed if each["kind"] == "ConfigMap")["data"][_ORIGINALS_KEY])
     copies = []
     for stored in renamed:
         copy = {key: value for key, value in stored.items() if key != "status"}
@@ -26,6 +42,8 @@ def successor(objects: list[Manifest], leader: JobView, restarts: int, now: floa
             if key in ("name", "namespace", "labels", "annotations")
         }
         if copy["kind"] == "Job":
+            bare = patched(copy["spec"]["template"], {"metadata": None, "spec": dict.fromkeys(_PLACEMENT)})
+            copy["spec"]["template"] = patched(bare, originals[copy["metadata"]["name"]])
             copy = patched(_fresh_job(copy, leader, restarts), record.deadline_patch(leader.deadline, now))
         elif copy["kind"] == "ConfigMap":
             copy = patched(copy, {"data": {record.RESUMED_KEY: None}})
@@ -45,9 +63,7 @@ def _fresh_job(job: Manifest, leader: JobView, restarts: int) -> Manifest:
                 "selector": None,
                 "parallelism": job["spec"]["completions"],
                 "suspend": bool(leader.kueue_queue),
-                "template": {
-                    "metadata": {"labels": _CONTROLLER_LABELS, "annotations": {ATTEMPT_NUMBER: str(leader.attempt + 1)}}
-                },
+                "template": {"metadata": {"annotations": {ATTEMPT_NUMBER: str(leader.attempt + 1)}}},
             },
         },
     )

@@ -7,6 +7,7 @@ from datetime import datetime
 
 from tests.bench import workloads
 from tests.bench.pod_watch import exits, watch_pods
+from tests.harness import dags
 from tests.harness.dags import MODES, TRAIN, UNTIL_TOLD, Code, dag_source, shell, start, training_pods
 from tests.harness.waiting import wait_until
 
@@ -144,11 +145,8 @@ def backfill(bench):
             job = shell("sleep 5", nodes=3, deferrable=True, kubernetes_conn_id=namespace.conn_id, **devices)
             schedule = {"schedule": "@daily", "start_date": Code("__import__('pendulum').datetime(2026, 1, 1)")}
             dag = airflow.add_dag(dag_source(f"TrainJobOperator(task_id='train', **{job!r})", **schedule))
+            runs = dags.backfill(airflow, dag, at_once=1 if limit == "one after another" else 10)
             began = time.monotonic()
-            at_once = 1 if limit == "one after another" else 10
-            dates = ("--from-date", "2026-01-01", "--to-date", "2026-01-10")
-            airflow.cli("backfill", "create", "--dag-id", dag, *dates, "--max-active-runs", str(at_once))
-            runs = airflow.runs(dag)
             assert [run.wait(timeout=600).task("train")["try_number"] for run in runs] == [1] * 10
             yield limit, time.monotonic() - began
             namespace.assert_empty()

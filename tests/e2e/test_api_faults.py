@@ -32,6 +32,10 @@ def test_passing_faults_give_one_job_which_finishes(airflow, namespace, proxy):
         proxy.answer(503, "POST", path, times=2)
         proxy.drop_reply("POST", path, times=2)
     proxy.expire_watch(times=4)
+    for refusal in (400, 403, 404):  # as from a load balancer on the way
+        proxy.answer(refusal, "GET", WATCH, times=2)
+    proxy.answer(403, "GET", times=2, message='User "system:anonymous" cannot list resource "pods"')
+    proxy.answer(409, "DELETE", times=4)
     for method in ("GET", "PATCH", "DELETE"):
         proxy.answer(500, method, times=4)
     proxy.drop_reply("DELETE", times=2)

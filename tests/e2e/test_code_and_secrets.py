@@ -167,6 +167,7 @@ def test_a_secret_that_a_failing_rank_prints_is_found_nowhere(airflow, namespace
             "command": None,
             "args": ["sh", "-c", spills],
         },
+        "quoted": {**shell("", nodes=1), "command": None, "args": ["train --token $(E)"]},
         "unstartable": {**shell("", nodes=1), "command": ["$(E)"]},
     }
     run = start(airflow, namespace, defaults={"secret_env": sources}, **jobs)

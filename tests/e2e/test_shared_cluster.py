@@ -10,6 +10,7 @@ from airflow_provider_trainjobs import TrainJobHook, TrainJobInvalidError
 from tests.harness.dags import (
     UNTIL_TOLD,
     Code,
+    backfill,
     both_modes,
     dag_source,
     failure,
@@ -37,7 +38,7 @@ def test_a_backfill_of_ten_runs_fits_through_room_for_one(airflow, make_namespac
     job = shell("sleep 1", nodes=3, startup_timeout=60, deferrable=True, **(devices if limit == "nodes" else {}))
     body = f"TrainJobOperator(task_id='train', kubernetes_conn_id={namespace.conn_id!r}, **{job!r})"
     schedule = {"schedule": "@daily", "start_date": Code("__import__('pendulum').datetime(2026, 1, 1)")}
-    runs = airflow.backfill(airflow.add_dag(dag_source(body, **schedule)), "2026-01-01", "2026-01-10")
+    runs = backfill(airflow, airflow.add_dag(dag_source(body, **schedule)))
     assert len(runs) == 10
     for run in runs:
         assert run.wait(timeout=400).task("train")["try_number"] == 1

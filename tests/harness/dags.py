@@ -52,6 +52,15 @@ def start(airflow, target, body="", *, dag=None, defaults=None, **tasks):
     return airflow.trigger(airflow.add_dag(source))
 
 
+def backfill(airflow, dag_id, at_once=10):
+    """Ten daily runs. On SQLite, a scheduler that sees a backfill half made crashes."""
+    airflow.stop("scheduler")
+    dates = ("--from-date", "2026-01-01", "--to-date", "2026-01-10")
+    airflow.cli("backfill", "create", "--dag-id", dag_id, *dates, "--max-active-runs", str(at_once))
+    airflow.start("scheduler")
+    return airflow.runs(dag_id)
+
+
 def failure(run, task_id, **which):
     """Wait for the task to fail, and return the last 30 lines of its log."""
     run.wait_task(task_id, "failed")

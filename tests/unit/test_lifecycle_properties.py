@@ -27,6 +27,8 @@ class Nobody:
     async def load(self):
         return None
 
+    catch_up = load
+
     async def save(self, history):
         pass
 

@@ -40,11 +40,17 @@ class ApiError(Exception):
         except msgspec.DecodeError:  # from a proxy on the way
             status = _Status(message=body[:200].decode(errors="replace"))
         self.code, self.reason, self.message = code or status.code, status.reason, status.message
+        if 'User "system:anonymous"' in self.message:  # an exec plugin failed, which the loader passes over
+            self.code = 401
         self.retry_after = float(retry_after) if retry_after.isdecimal() else 0
         super().__init__(f"{self.code} {self.message or self.reason}")
 
+    @property
+    def missing_right(self) -> re.Match[str] | None:
+        return re.search(r'cannot (\w+) resource "([^"]+)"', self.message) if self.code == 403 else None
+
     def problem(self) -> Problem:
-        if right := re.search(r'cannot (\w+) resource "([^"]+)"', self.message):
+        if right := self.missing_right:
             summary = f"Airflow's Kubernetes identity lacks the right to {right[1]} {right[2]}."
             remedy = "grant it; the project's Helm chart has the whole Role."
             return Problem(Kind.FORBIDDEN, summary, details=[self.message], remedy=remedy)
@@ -94,10 +100,11 @@ class Api:
                 timeout=aiohttp.ClientTimeout(connect=10, sock_read=silence_seconds),
                 **options,
             ) as response:
-                if response.status == 401 and self._credentials is using:
-                    self._credentials = None
                 if response.status >= 400:
-                    raise ApiError(response.status, await response.read(), response.headers.get("Retry-After", ""))
+                    refusal = ApiError(response.status, await response.read(), response.headers.get("Retry-After", ""))
+                    if refusal.code == 401 and self._credentials is using:
+                        self._credentials = None
+                    raise refusal
                 self._note_clock(response.headers.get("Date"))
                 yield response
         except aiohttp.ClientConnectorCertificateError as error:
@@ -120,7 +127,7 @@ class Api:
             "headers": {"Content-Type": "application/json", **(headers or {})},
             "data": None if body is None else msgspec.json.encode(body),
         }
-        retry = Retry()
+        retry = Retry(reading=method == "GET")
         while True:
             try:
                 async with self._turns, self.open(method, path, **options) as response:
@@ -147,8 +154,8 @@ class Api:
 class Retry:
     """Decides whether a failure may pass, and paces the tries."""
 
-    def __init__(self, patience_seconds: float = PATIENCE_SECONDS) -> None:
-        self._patience_seconds = patience_seconds
+    def __init__(self, patience_seconds: float = PATIENCE_SECONDS, *, reading: bool = True) -> None:
+        self._patience_seconds, self._reading = patience_seconds, reading
         self._since: dict[bool, float] = {}
         self._failures = 0
         self._asked_pause = 0.0
@@ -161,6 +168,8 @@ class Retry:
         if isinstance(error, ApiError):
             self._asked_pause = min(error.retry_after, 60)
             passing = code in (408, 409, 410, 429) or code >= 500 or full_quota or "status unknown for quota" in message
+            # Nothing can be wrong with a read itself, so any other refusal comes from something on the way.
+            passing = passing or (self._reading and code != 401 and not error.missing_right)
             if not (passing or (code == 401 and waited < UNAUTHORIZED_PATIENCE_SECONDS)):
                 raise error.problem()
         cause = str(error) or type(error).__name__

@@ -143,7 +143,7 @@ class KubernetesBackend:
                 async for chunk in response.content.iter_any():
                     yield chunk
         except ApiError as error:
-            if error.code == 403:
+            if error.missing_right:
                 raise error.problem() from None
             raise LogUnavailableError(str(error)) from None
         except TRANSPORT_ERRORS as error:

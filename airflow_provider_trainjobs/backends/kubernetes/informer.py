@@ -75,7 +75,7 @@ class Informer(Generic[T]):
                 # Rights that were there and went may come back, and that must not end anybody's training.
                 passing = problem.kind is Kind.UNREACHABLE or (self._has_watched and problem.kind is Kind.FORBIDDEN)
                 self._set_state(problem.diagnosis.summary, None if passing else problem)
-                await asyncio.sleep(10 if problem.kind is not Kind.FORBIDDEN or passing else 60)
+                await asyncio.sleep(10 if passing or self.synced else 30)
             except Exception as error:  # a dead informer would leave every job waiting in silence
                 self._set_state(f"The watch failed, and starts again: {error!r}")
                 version = ""

@@ -98,7 +98,7 @@ class Objects:
                     self._api, self._path(kind), selector, lambda each: each.metadata, metadata_only=True
                 )
             except Problem as problem:
-                if problem.kind in (Kind.FORBIDDEN, Kind.INVALID):  # then none of that kind was ever created
+                if problem.kind is Kind.FORBIDDEN:  # then none of that kind was ever created
                     return []
                 raise
             return [(kind, meta) for meta in found if not meta.owner_references]

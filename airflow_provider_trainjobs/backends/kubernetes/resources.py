@@ -44,10 +44,14 @@ async def list_all(
     views: list[T] = []
     params = {"labelSelector": labels, "limit": str(_PAGE_SIZE), "continue": ""}
     headers = {"Accept": METADATA_ONLY.format("List")} if metadata_only else None
+    expect = (410, 404) if "/podgroups" in path else (410,)  # a kind that the cluster need not have
     while True:
         try:
-            body = await api.request("GET", path, params=params, headers=headers, expect=(410,))
-        except ApiError:  # the pages expired
+            body = await api.request("GET", path, params=params, headers=headers, expect=expect)
+        except ApiError as error:
+            if error.code == 404:
+                return [], ""
+            # The pages expired.
             views, params["continue"] = [], ""
             await asyncio.sleep(0.5)
             continue

@@ -66,6 +66,8 @@ tj_stop() {
   tj_stopped=${tj_stopped:-$1}
   if [ -n "$tj_child" ]; then
     tj_interrupt "$1"
+    # No kubelet follows this request up with SIGKILL.
+    if [ "$1" = leader ]; then sleep "$tj_grace_seconds" && kill -KILL "$tj_child" & fi
   elif [ -z "$tj_code" ]; then
     tj_finish 143
   fi
