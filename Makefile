@@ -2,6 +2,9 @@ PYTHON ?= python3
 # Further arguments for pytest, such as PYTEST_ARGS="-k restart -x".
 PYTEST_ARGS ?=
 
+# Nothing is compiled at install, and without a bytecode cache each Airflow process starts three times slower.
+unexport PYTHONDONTWRITEBYTECODE
+
 BIN := .venv/bin
 PINS := tests/constraints.txt
 SHELL_SCRIPTS = $(shell git ls-files '*.sh'; git grep -nIE '^.!.*[/ ](ba|da)?sh$$' | awk -F: '$$2 == 1 {print $$1}')

@@ -16,10 +16,9 @@ def watch_pods(namespace, folder):
     authority.write_bytes(base64.b64decode(namespace.cluster.endpoint["certificate-authority-data"]))
     session = requests.Session()
     session.trust_env = False
-    url = (
-        f"{namespace.cluster.endpoint['server']}/api/v1/namespaces/{namespace.name}/pods?watch=true&timeoutSeconds=1800"
-    )
+    url = f"{namespace.cluster.endpoint['server']}/api/v1/namespaces/{namespace.name}/pods?watch=true&resourceVersion=0"
     reply = session.get(url, headers={"Authorization": f"Bearer {namespace.token}"}, verify=authority, stream=True)
+    reply.raise_for_status()
     seen = []
 
     def read():

@@ -43,3 +43,10 @@ def test_submit_ready_done_delete(example, namespace):
     assert run.xcom("done")["world_size"] == 2
     assert {task["state"] for task in run.tasks()} == {"success"}
     assert not namespace.leftovers()
+
+
+@pytest.mark.slow
+def test_the_readmes_example(airflow, namespace, add_connection):
+    add_connection("kubernetes_default", **namespace.connection)
+    run = airflow.trigger(airflow.add_dag_file(DAGS / "hello_training.py")).wait(timeout=180)
+    assert run.xcom("train")["world_size"] == 2

@@ -160,12 +160,6 @@ class Airflow:
         runs = self.api("GET", f"dags/{dag_id}/dagRuns", params={"order_by": "logical_date"})["dag_runs"]
         return [Run(self, dag_id, run["dag_run_id"]) for run in runs]
 
-    def backfill(self, dag_id, from_date, to_date, **fields):
-        """Create a backfill between two days, such as "2026-01-01", and return its runs."""
-        dates = {"from_date": f"{from_date}T00:00:00Z", "to_date": f"{to_date}T00:00:00Z"}
-        self.api("POST", "backfills", json={"dag_id": dag_id, **dates, **fields})
-        return [run for run in self.runs(dag_id) if run.run_id.startswith("backfill")]
-
     def fail_unfinished_runs(self):
         """Free the executor's slots of whatever a test left running."""
         for run in self.api("GET", "dags/~/dagRuns", params={"state": ["queued", "running"]})["dag_runs"]:

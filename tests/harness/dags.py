@@ -53,10 +53,14 @@ def start(airflow, target, body="", *, dag=None, defaults=None, **tasks):
 
 
 def backfill(airflow, dag_id, at_once=10):
-    """Ten daily runs. On SQLite, a scheduler that sees a backfill half made crashes."""
-    airflow.stop("scheduler")
+    """Ten daily runs. On SQLite, creating a backfill fails if anything else writes meanwhile."""
+    writers = ("scheduler", "triggerer", "dag-processor")
+    for name in writers:
+        airflow.stop(name)
     dates = ("--from-date", "2026-01-01", "--to-date", "2026-01-10")
     airflow.cli("backfill", "create", "--dag-id", dag_id, *dates, "--max-active-runs", str(at_once))
+    airflow.services.start("dag-processor")
+    airflow.services.start("triggerer")
     airflow.start("scheduler")
     return airflow.runs(dag_id)
 
