@@ -20,32 +20,12 @@ _REPLACED_WHOLE = {"env", "volumes", "volumeMounts"}
 
 def patched(base: Mapping[str, Any], patch: Mapping[str, Any]) -> dict[str, Any]:
     """Mappings merge by key, named lists by name, and None removes a key."""
-    result = dict(base)
-    for key, value in patch.items():
-        old = result.get(key)
-        if value is None:
-            result.pop(key, None)
-        elif isinstance(value, Mapping):
-            result[key] = patched(old if isinstance(old, Mapping) else {}, value)
-        elif key in _MERGE_KEYS and _is_named(old, key) and _is_named(value, key):
-            result[key] = _merged_list(result[key], value, key, patched)
-        else:
-            result[key] = value
-    return result
+    return _merged(base, patch, keep_none=False)
 
 
 def stacked(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
     """Two patches as one. Unlike `patched` it keeps None, which has yet to remove something."""
-    result = dict(lower)
-    for key, value in upper.items():
-        old = result.get(key)
-        if isinstance(value, Mapping) and isinstance(old, Mapping):
-            result[key] = stacked(old, value)
-        elif key in _MERGE_KEYS and _is_named(old, key) and _is_named(value, key):
-            result[key] = _merged_list(result[key], value, key, stacked)
-        else:
-            result[key] = value
-    return result
+    return _merged(lower, upper, keep_none=True)
 
 
 def layered(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
@@ -66,15 +46,31 @@ def layered(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any
     return result
 
 
+def _merged(base: Mapping[str, Any], patch: Mapping[str, Any], *, keep_none: bool) -> dict[str, Any]:
+    result = dict(base)
+    for key, value in patch.items():
+        old = result.get(key)
+        if value is None and not keep_none:
+            result.pop(key, None)
+        elif isinstance(value, Mapping):
+            result[key] = _merged(old if isinstance(old, Mapping) else {}, value, keep_none=keep_none)
+        elif key in _MERGE_KEYS and _is_named(old, key) and _is_named(value, key):
+            result[key] = _merged_list(result[key], value, key, keep_none)
+        else:
+            result[key] = value
+    return result
+
+
 def _is_named(items: Any, key: str) -> bool:
     return isinstance(items, list) and all(isinstance(item, Mapping) and _MERGE_KEYS[key] in item for item in items)
 
 
-def _merged_list(old: list[Any], new: list[Any], key: str, merge: Any) -> list[Any]:
+def _merged_list(old: list[Any], new: list[Any], key: str, keep_none: bool) -> list[Any]:
     merged = {item[_MERGE_KEYS[key]]: item for item in old}
     for item in new:
         name = item[_MERGE_KEYS[key]]
         if key == "env":
             merged.pop(name, None)  # $(VAR) sees only earlier entries, so the later layer's order must hold
-        merged[name] = merge(merged[name], item) if name in merged and key not in _REPLACED_WHOLE else item
+        blend = name in merged and key not in _REPLACED_WHOLE
+        merged[name] = _merged(merged[name], item, keep_none=keep_none) if blend else item
     return list(merged.values())

@@ -2,7 +2,9 @@
 
 import json
 import sys
+import sysconfig
 import time
+from pathlib import Path
 
 import pytest
 from kubernetes.client import Configuration
@@ -15,6 +17,7 @@ from airflow_provider_trainjobs import (
 )
 from airflow_provider_trainjobs.model.identity import Owner
 from tests.harness.dags import UNTIL_TOLD, both_modes, failure, finish, shell, start, training_pods
+from tests.harness.namespace import ACCOUNT
 from tests.harness.proxy import FOLLOW, WATCH
 from tests.harness.waiting import wait_until
 
@@ -144,6 +147,24 @@ def test_credentials_that_stay_refused_end_in_a_clear_error(namespace, proxy):
     with pytest.raises(TrainJobConnectionError, match="refuses the credentials"):
         hook.wait(job)
     assert len(namespace.pods()) == 1
+
+
+@pytest.mark.slow
+def test_a_pod_reaches_its_own_cluster_with_its_service_account(namespace):
+    hook = TrainJobHook(namespace.conn_id)
+    folders = [sysconfig.get_path("purelib"), str(Path(__file__).resolve().parents[2])]
+    job = hook.submit(
+        "inside",
+        framework="torch",
+        image="localhost/python:1",
+        command=["python3", "-c", "from airflow_provider_trainjobs.cli import main; main(['list'])"],
+        env={"PYTHONPATH": ":".join(folders)},
+        volumes={folder: {"hostPath": {"path": folder}} for folder in folders},
+        service_account_name=ACCOUNT,
+        pod_patch={"spec": {"automountServiceAccountToken": True}},
+    )
+    hook.wait(job)
+    assert any(job["name"] in line for line in hook.logs(job))
 
 
 def test_the_clients_process_wide_configuration_is_untouched(namespace):

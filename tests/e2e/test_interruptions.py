@@ -141,6 +141,7 @@ def test_what_happens_while_no_triggerer_runs(airflow, namespace):
         "collected_result": shell(UNTIL_TOLD + RESULT, deferrable=True),
         "vanished": quiet,
         "disrupted": shell(f"[ $TRAINJOB_ATTEMPT = 2 ] && exit; {UNTIL_TOLD}", deferrable=True),
+        "overdue": {**quiet, "execution_timeout": Code("timedelta(seconds=60)")},
         "crashed": shell(UNTIL_TOLD + "echo oops; exit 1", deferrable=True),
     }
     run = start(airflow, namespace, **tasks)
@@ -154,13 +155,14 @@ def test_what_happens_while_no_triggerer_runs(airflow, namespace):
         namespace.kubectl("wait", "--for", "condition=Complete", f"job/{owners[task]}", "--timeout", "60s")
         namespace.kubectl("delete", "pods", "--selector", f"job-name={owners[task]}")
     namespace.kubectl("delete", "job", owners["vanished"])
-    wait_until(lambda: all(pod["status"]["phase"] == "Failed" for pod in namespace.pods()), "no pod to run unwatched")
+    wait_until(lambda: all(pod["status"]["phase"] == "Failed" for pod in namespace.pods()), namespace.leftovers, 120)
     airflow.start("triggerer")
     run.wait("failed")
     assert run.state("collected") == run.state("disrupted") == "success", run.report()
     assert any("removed before they were read" in line for line in run.log("collected"))
     assert "its result was lost" in failure(run, "collected_result")
     assert "its result is unknown" in failure(run, "vanished")
+    assert "execution_timeout" in failure(run, "overdue")
     assert "    oops" in failure(run, "crashed")
     namespace.assert_empty()
 
