@@ -83,9 +83,12 @@ class TaskRun:
             )
             job = self._hook.reference(backend, await submit(backend, submission, self._say))
             await ask(self._ti.xcom_push, REFERENCE_KEY, msgspec.structs.asdict(job))
-            if deferrable:
+            # Where there is room, submitting is over in less time than a deferral takes.
+            if deferrable and self._goal is not Goal.SUBMITTED:
                 return job, None
-            outcome = await follow(backend, job.name, self._goal, self._audience, in_charge=True)
+            outcome = await follow(backend, job.name, self._goal, self._audience, in_charge=True, glance=deferrable)
+            if outcome.pending:
+                return job, None
             await self._wind_up(backend, job, outcome)
             return job, outcome
 

@@ -40,7 +40,7 @@ async def follow(
     """Only a watcher that is `in_charge` ever suspends, stops or restarts the job. A `glance` does not wait."""
     async with Chronicle.open(audience, f"{backend.namespace}/{job}") as chronicle, backend.watch(job) as feed:
         outcome = await _Follower(backend, feed, goal, audience, chronicle, in_charge, glance).run()
-    if goal is not Goal.FINISHED:
+    if goal is not Goal.FINISHED or outcome.pending:
         return outcome
     return replace(outcome, accounting=chronicle.history.accounting, metrics=chronicle.history.last_metrics)
 

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import aclosing, suppress
+from datetime import datetime
 
 from airflow_provider_trainjobs.backends.base import Backend, LogUnavailableError
 from airflow_provider_trainjobs.concurrency import together
@@ -24,7 +25,7 @@ class LogForwarder:
     def __init__(self, backend: Backend, chronicle: Chronicle, hide: Hide, on_problem: Callable[[], None]) -> None:
         self._backend, self._chronicle, self._hide, self._on_problem = backend, chronicle, hide, on_problem
         self._streams: dict[str, asyncio.Task[None]] = {}
-        self._budget, self._budget_at = float(BURST_LINES), time.monotonic()
+        self._budget, self._budget_at = float(BURST_LINES), (0.0, 0.0)
         self._flooded: set[str] = set()
         self.problem: Problem | None = None
 
@@ -99,7 +100,7 @@ class LogForwarder:
                     why = f"over {LINES_PER_SECOND} lines a second" if flooded else "the node rotated its log"
                     self._chronicle.say(f"[node {pod.rank}] [lines from {cursor} to {stamp} were skipped: {why}]")
                 cursor, count = "", count + 1
-                if not self._spend(1 + len(text) / 500) and count > allowance:
+                if not self._spend(1 + len(text) / 500, stamp) and count > allowance:
                     self._flooded.add(pod.uid)
                     return False
                 self._chronicle.output(pod, stamp, text, shown=shown, reports=reports)
@@ -107,10 +108,12 @@ class LogForwarder:
                     await self._chronicle.catch_up()
         return True
 
-    def _spend(self, lines: float) -> bool:
-        now = time.monotonic()
-        self._budget = min(BURST_LINES, self._budget + (now - self._budget_at) * LINES_PER_SECOND)
-        self._budget_at = now
+    def _spend(self, lines: float, stamp: str) -> bool:
+        # Only time that passes both here and in the log counts, or a slow reader would trail a flood for ever.
+        clocks = (time.monotonic(), datetime.fromisoformat(stamp).timestamp())
+        if (seconds := min(now - then for now, then in zip(clocks, self._budget_at, strict=True))) > 0:
+            self._budget = min(BURST_LINES, self._budget + seconds * LINES_PER_SECOND)
+            self._budget_at = clocks
         enough = self._budget >= lines
         self._budget -= lines * enough
         return enough

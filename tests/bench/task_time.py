@@ -47,6 +47,7 @@ def parsing(_bench):
 
 
 def four_pods(bench):
+    """$BENCH_ONLY, a regular expression, picks settings."""
     env = {"AIRFLOW__CORE__DAGS_FOLDER": str(bench.folder / "dags"), "AIRFLOW__TRAINJOBS__INSTALLATION_ID": "bench"}
     (bench.folder / "dags").mkdir(exist_ok=True)
     _output(AIRFLOW, "db", "migrate", **env)
