@@ -16,6 +16,7 @@ from airflow_provider_trainjobs.model.snapshot import Attempt, QuotaView, Surrou
 
 _YIELD_SECONDS = 20  # to an older job of another shape; long enough for an autoscaler to react first
 _REST_SECONDS = 10
+_CREATION_SECONDS = 3
 _MIN_HOLD_SECONDS = 2  # pods from before and after a hold are told apart by times in whole seconds
 # The job ahead may have nobody watching it any more, so a job tries after this long for each one ahead.
 _TURN_SECONDS = 60
@@ -65,6 +66,9 @@ def next_move(attempt: Attempt, around: Surroundings, now: float, waiting_since:
     pods = [pod for pod in attempt.members.values() if pod.live]
     rest_until = now + _REST_SECONDS * (1 + int(digest(leader.job, now, length=2), 16) / 256)
     if len(pods) < record.nodes and not record.min_nodes:
+        # The quota counts a job's own pods a moment before they are seen.
+        if now < (due := (now if leader.resuming else leader.started_at or now) + _CREATION_SECONDS):
+            return Move(recheck_at=due)
         # Part of a quota is of no use. If its figures are known, they say when to try again.
         return Move(hold_until=now + _MIN_HOLD_SECONDS if shortage(record.needs, around.quotas) else rest_until)
     uids = {pod.uid for pod in pods}

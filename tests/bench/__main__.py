@@ -54,7 +54,7 @@ class Bench:
                 if "airflow" in vars(self):
                     self.airflow.add_connection(conn_id, **fields)
             yield namespace
-        self.cluster.kubectl("wait", "--for", "delete", f"namespace/{namespace.name}", "--timeout=600s", check=False)
+        self.cluster.kubectl("wait", "--for", "delete", f"namespace/{namespace.name}", "--timeout=20s", check=False)
 
 
 with contextlib.ExitStack() as stack:

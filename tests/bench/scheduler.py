@@ -12,7 +12,7 @@ from tests.harness.dags import MODES, TRAIN, UNTIL_TOLD, Code, dag_source, shell
 from tests.harness.waiting import wait_until
 
 RUNS = 3
-ONE_FAILS = "trap exit TERM; if [ $JOB_COMPLETION_INDEX = 1 ]; then sleep 8; exit 1; fi; sleep 600 & wait"
+ONE_FAILS = "trap exit TERM; if [ $JOB_COMPLETION_INDEX = 1 ]; then sleep 5; exit 1; fi; sleep 600 & wait"
 SECOND_ATTEMPT_ENDS = f"[ $TRAINJOB_ATTEMPT = 2 ] && exit; {UNTIL_TOLD}"
 
 
@@ -30,14 +30,13 @@ def failure(bench):
     airflow = bench.airflow
     yield "side", "median s", "runs", "until the verdict is in the log, s"
     with bench.namespace() as namespace:
-        for side in ("ours, deferred", "ours, blocking", "incumbent, deferred", "incumbent, deferred, no SIGTERM trap"):
+        for side in ("ours, deferred", "ours, blocking", "incumbent, deferred"):
             runs, verdicts = [], []
             for _ in range(RUNS):
                 job = workloads.ours(namespace, ONE_FAILS, deferrable="deferred" in side)
                 body = f"TrainJobOperator(task_id='train', **{job!r})"
                 if "incumbent" in side:
-                    script = ONE_FAILS.removeprefix("trap exit TERM; " * ("trap" in side))
-                    body = workloads.incumbent(namespace, f"job-{secrets.token_hex(3)}", script, deferrable=True)
+                    body = workloads.incumbent(namespace, f"job-{secrets.token_hex(3)}", ONE_FAILS, deferrable=True)
                 dag = airflow.add_dag(dag_source(body))
                 with watch_pods(namespace, bench.folder) as seen:
                     run = airflow.trigger(dag)
@@ -104,7 +103,7 @@ def modes(bench):
     airflow = bench.airflow
     yield "interface", "s"
     with bench.namespace() as namespace:
-        job = shell("sleep 10", nodes=2)
+        job = shell("sleep 7", nodes=2)
         submit = f"TrainJobOperator(task_id='submit', wait_until='submitted', **{job!r})"
         sensor = f"TrainJobCompletionSensor(task_id='wait', job={submit}.output, **%r)"
         function = "def wait():\n    return 1\nwait()"
@@ -120,7 +119,7 @@ def modes(bench):
             with watch_pods(namespace, bench.folder) as seen:
                 run = start(airflow, namespace, body).wait()
                 yield name, moment(run.task("wait")["end_date"]) - exits(seen)[-1][0]
-        for count in (10, 200):
+        for count in (10, 100):
             namespace.kubectl("delete", "jobs", "--all")
             hook = f"TrainJobHook({namespace.conn_id!r})"
             queued = shell("true", kueue_queue="never")

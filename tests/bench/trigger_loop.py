@@ -21,7 +21,7 @@ def trigger_for(request, name):
     module, namespace = importlib.import_module(MODULES[request["side"]]), request["namespace"]
     if request["side"] == "incumbent":
         return module.KubernetesJobTrigger(
-            name, namespace, [], namespace, "base", kubernetes_conn_id=request["conn_id"]
+            f"{name}-a1", namespace, [], namespace, "base", kubernetes_conn_id=request["conn_id"]
         )
     job = {"name": name, "namespace": namespace, "backend": "kubernetes", "kubernetes_conn_id": request["conn_id"]}
     return module.TrainJobTrigger(job, "finished", 1)
