@@ -141,7 +141,7 @@ def backfill(bench):
     for limit in ("one after another", "quota", "nodes"):
         with bench.namespace({"quota": {"pods": 4}} if limit == "quota" else None) as namespace:
             devices = {"gpu_resource": resource, "gpus_per_node": 1} if limit == "nodes" else {}
-            job = shell("sleep 5", nodes=3, deferrable=True, kubernetes_conn_id=namespace.conn_id, **devices)
+            job = shell("sleep 2", nodes=3, deferrable=True, kubernetes_conn_id=namespace.conn_id, **devices)
             schedule = {"schedule": "@daily", "start_date": Code("__import__('pendulum').datetime(2026, 1, 1)")}
             dag = airflow.add_dag(dag_source(f"TrainJobOperator(task_id='train', **{job!r})", **schedule))
             runs = dags.backfill(airflow, dag, at_once=1 if limit == "one after another" else 10)

@@ -1,6 +1,7 @@
 """Runs triggers in one event loop, as a triggerer does, and prints what they cost, start-up included."""
 
 import asyncio
+import gc
 import importlib
 import json
 import os
@@ -63,4 +64,5 @@ async def main(request):
 
 request = json.load(sys.stdin)
 BaseHook.get_connection(request["conn_id"])
+gc.freeze()  # as the triggerer does
 asyncio.run(main(request))

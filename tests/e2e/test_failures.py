@@ -141,6 +141,7 @@ def test_a_deleted_job_is_a_plain_failure(airflow, namespace):
     namespace.assert_empty()
 
 
+@pytest.mark.slow
 def test_a_failed_job_is_kept_without_running_pods_and_then_expires(airflow, namespace):
     script = "case {{ ti.try_number }} in 1) %s ;; esac" % only_on(1, "exit 1")  # noqa: UP031
     run = start(airflow, namespace, train=shell(script, keep_failed_for=25, retries=1)).wait()

@@ -32,7 +32,8 @@ def devices(cluster):
     return {"gpu_resource": name, "gpus_per_node": 1}
 
 
-@pytest.mark.parametrize("limit", ["quota", pytest.param("nodes", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("limit", ["quota", "nodes"])
 def test_a_backfill_of_ten_runs_fits_through_room_for_one(airflow, make_namespace, devices, limit):
     namespace = make_namespace(ROOM_FOR_FOUR if limit == "quota" else None)
     job = shell("sleep 1", nodes=3, startup_timeout=60, deferrable=True, **(devices if limit == "nodes" else {}))
@@ -84,6 +85,7 @@ def suspend(namespace, job, suspended):
     namespace.kubectl("patch", "job", f"{job['name']}-a1", "--patch", json.dumps({"spec": {"suspend": suspended}}))
 
 
+@pytest.mark.slow
 def test_a_suspended_job_is_queued_not_failed(airflow, namespace):
     job = shell(UNTIL_TOLD, kueue_queue="by-hand", startup_timeout=20, max_restarts=0)
     tasks = both_modes(train={**job, "outlets": Code("[__import__('airflow.sdk').sdk.Asset('suspended-model')]")})
