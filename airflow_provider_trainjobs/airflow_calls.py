@@ -101,7 +101,11 @@ def installation_id() -> str:
         INSTALLATION_VARIABLE, default=""
     ):
         return str(known)
-    _confirm_missing(variable=INSTALLATION_VARIABLE)
+    try:
+        _confirm_missing(variable=INSTALLATION_VARIABLE)
+    except Problem:  # another first task may have set it just now
+        time.sleep(1)
+        return str(Variable.get(INSTALLATION_VARIABLE))
     description = "Marks this Airflow's training jobs. If it changes, running jobs can no longer be found."
     Variable.set(INSTALLATION_VARIABLE, str(uuid.uuid4()), description=description)
     time.sleep(1)  # if several first tasks race, all of them go by the last write

@@ -105,7 +105,9 @@ def _missing_pods(
         if "exceeded quota" in text or (lack and not refusal):
             yield _Obstacle(rank, f"waiting for {lack or 'quota: ' + text}", 4, for_room=True)
         elif refusal and not _PASSING_TROUBLE.search(text):
-            remedy = "change the job to meet that rule; user_id meets the restricted Pod Security level."
+            remedy = "change the job, or the namespace, to meet that rule."
+            if "PodSecurity" in text:
+                remedy = "set user_id, which meets the restricted level."
             if "must specify" in text:
                 remedy = "set cpu_per_node and memory_per_node, which the quota requires."
             yield _Obstacle(rank, f"the pod was refused: {text}", 9, False, refusal.first_at + PATIENCE_SECONDS, remedy)

@@ -17,7 +17,7 @@ from airflow_provider_trainjobs.model import identity
 from airflow_provider_trainjobs.model.diagnosis import Problem
 from airflow_provider_trainjobs.model.snapshot import EventView, JobView, Line, PodView, Snapshot, Surroundings
 
-_WAKE_BATCH = 100
+_WAKE_BATCH = 25
 _SLOW_LIST_SECONDS = 10
 
 
