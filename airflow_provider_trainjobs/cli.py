@@ -4,7 +4,6 @@ import argparse
 import asyncio
 import json
 import os
-import re
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,6 +19,7 @@ from airflow_provider_trainjobs.lifecycle import inspect
 from airflow_provider_trainjobs.lifecycle.remove import delete
 from airflow_provider_trainjobs.model import identity
 from airflow_provider_trainjobs.model.diagnosis import Kind, Problem
+from airflow_provider_trainjobs.model.identity import DNS_LABEL
 from airflow_provider_trainjobs.model.merging import layered
 from airflow_provider_trainjobs.model.plan import Site
 
@@ -163,7 +163,7 @@ async def _no_secrets(sources: Sequence[Mapping[str, str]]) -> list[str]:
 
 
 def _name(text: str) -> str:
-    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text):
+    if not DNS_LABEL.fullmatch(text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a name of lower-case letters, digits and hyphens")
     return text
 

@@ -68,7 +68,7 @@ class TrainJobHook(BaseHook):
                 summary = f"Airflow has no connection {self.kubernetes_conn_id!r}."
                 raise Problem(Kind.UNAUTHORIZED, summary, remedy="add it, or correct kubernetes_conn_id.")
         namespace = self.namespace or namespace
-        if namespace is not None and not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", str(namespace)):
+        if namespace is not None and not identity.DNS_LABEL.fullmatch(str(namespace)):
             raise invalid(f"namespace: {namespace!r} is not a valid namespace")
         async with backends.connect(self.backend, cluster, namespace and str(namespace), shared=shared) as backend:
             yield backend

@@ -87,7 +87,6 @@ MountPath = Annotated[str, _text(r"/[^:\0]+", "must be an absolute path")]
 VariableName = Annotated[str, _text(r"[-._a-zA-Z][-._a-zA-Z0-9]*", "is not a valid variable name")]
 ObjectName = Annotated[str, _text(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?", "is not a valid Kubernetes name")]
 ObjectNames = Annotated[tuple[ObjectName, ...], BeforeValidator(_as_list)]
-Namespace = Annotated[str, _text(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", "is not a valid namespace")]
 RoleName = Annotated[
     str, _text(r"[a-z]([-a-z0-9]{0,10}[a-z0-9])?", "must be at most 12 lower-case letters, digits and hyphens")
 ]

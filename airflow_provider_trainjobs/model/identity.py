@@ -16,6 +16,8 @@ FIRST_RANK_LABEL = PREFIX + "first-rank"
 DECIDING_LABEL = PREFIX + "deciding"
 WAITING_LABEL = PREFIX + "waiting"
 
+DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")  # a namespace, or a job's name
+
 # With the hash, attempt, role and index, a host name must fit 63 characters.
 _SLUG_LENGTH = 26
 

@@ -14,14 +14,14 @@ from tests.harness.dags import shell
 HEADER = ("side", "jobs", "CPU s a minute", "requests a minute", "connections", "MB a job", "longest block s")
 
 
-def queue_jobs(namespace, count, *, dag_id="bench", only_leaders=True, **arguments):
+def queue_jobs(namespace, count, **arguments):
     spec, plan = plan_job(shell("true", **{"nodes": 4, "kueue_queue": "never", **arguments}), Site())
     names, objects = [], []
     for index in range(count):
-        owner = Owner("bench", dag_id, "train", "run", index)
+        owner = Owner("bench", "bench", "train", "run", index)
         names.append(owner.job_name(1))
         rendered = render(Submission(spec, plan, owner), names[-1], namespace.name, time.time())
-        objects += rendered[:1] if only_leaders else rendered
+        objects += rendered[:1]  # a waiting trigger reads only the Job
     for first in range(0, len(objects), 500):
         namespace.create(*objects[first : first + 500])
     return names
