@@ -1,4 +1,4 @@
-"""Sensors for a submitted job. They never stop or restart it."""
+"""Sensors for a submitted job. They never restart it, and stop only what is left once it is decided."""
 
 from __future__ import annotations
 

@@ -21,7 +21,10 @@ def is_interrupted(pod: PodView) -> bool:
 
 
 def is_own_failure(pod: PodView) -> bool:
-    return bool(pod.failure or (pod.exit and pod.exit.code)) and not is_interrupted(pod)
+    if not (pod.failure or (pod.exit and pod.exit.code)) or is_interrupted(pod):
+        return False
+    note = note_of(pod)
+    return not (note and note.stopped_by == "peer")
 
 
 def ran_out_of_memory(pod: PodView) -> bool:

@@ -16,7 +16,7 @@ from airflow_provider_trainjobs.lifecycle.evidence import Evidence
 from airflow_provider_trainjobs.lifecycle.introductions import Introductions
 from airflow_provider_trainjobs.lifecycle.log_forwarder import LogForwarder
 from airflow_provider_trainjobs.lifecycle.log_lines import hider
-from airflow_provider_trainjobs.lifecycle.remove import await_failed_pods, halt
+from airflow_provider_trainjobs.lifecycle.remove import await_failed_pods, halt, stop_helpers
 from airflow_provider_trainjobs.lifecycle.restart import restart
 from airflow_provider_trainjobs.lifecycle.turns import Turns
 from airflow_provider_trainjobs.model.diagnosis import Diagnosis, Kind, Problem
@@ -37,7 +37,7 @@ _GLANCE_SECONDS = 3  # for starting pods to get their addresses
 async def follow(
     backend: Backend, job: str, goal: Goal, audience: Audience, *, in_charge: bool, glance: bool = False
 ) -> Outcome:
-    """Only a watcher that is `in_charge` ever suspends, stops or restarts the job. A `glance` does not wait."""
+    """Only a watcher that is `in_charge` ever suspends, stops or restarts a live job. A `glance` does not wait."""
     async with Chronicle.open(audience, f"{backend.namespace}/{job}") as chronicle, backend.watch(job) as feed:
         outcome = await _Follower(backend, feed, goal, audience, chronicle, in_charge, glance).run()
     if goal is not Goal.FINISHED or outcome.pending:
@@ -213,6 +213,8 @@ class _Follower:
             if now < due:
                 return None
         await self._logs.drain(attempt)
+        if attempt.record.detached:  # its teardown may be a long way off
+            await stop_helpers(self._backend, attempt)
         candidates = [pod for pod in attempt.pods if pod.exit and (pod.rank == 0 or attempt.record.min_nodes)]
         try:
             author = next(filter(wrote_result, reversed(candidates)), None)
@@ -246,7 +248,9 @@ class _Follower:
         diagnosis = replace(diagnosis, summary=self._hide(diagnosis.summary), details=details)
         now = self._backend.now()
         ending = attempt.leader.ending or Ending(diagnosis, restarts_after(diagnosis, attempt, now))
-        if self._in_charge:
+        # Kubernetes has stopped only the Job that broke, and a submitted job has nobody in charge.
+        half_stopped = attempt.record.detached and len(attempt.jobs) > 1 and verdict.diagnosis is None
+        if self._in_charge or half_stopped:
             if attempt.record.keep_failed_for:
                 await await_failed_pods(self._backend, self._feed)
             await halt(self._backend, attempt, ending)

@@ -9,7 +9,7 @@ from datetime import datetime
 from airflow_provider_trainjobs.backends.base import Backend, LogUnavailableError
 from airflow_provider_trainjobs.concurrency import together
 from airflow_provider_trainjobs.lifecycle.chronicle import Chronicle
-from airflow_provider_trainjobs.lifecycle.log_lines import Hide, lines_of
+from airflow_provider_trainjobs.lifecycle.log_lines import FIRST_LINE, Hide, lines_of
 from airflow_provider_trainjobs.model.diagnosis import Problem
 from airflow_provider_trainjobs.model.snapshot import Attempt, PodView
 from airflow_provider_trainjobs.model.spec import TRAINER
@@ -90,20 +90,22 @@ class LogForwarder:
         allowance = _LINES_AFTER_A_GAP if flooded else 0
         chunks = self._backend.log(pod, TRAINER, since=cursor, tail=allowance or None, follow=follow)
         count = 0
-        async with aclosing(lines_of(chunks, self._hide)) as lines:
+        awaits_first_line = not cursor and attempt.record.role_by_rank[pod.rank].wrapped
+        async with aclosing(lines_of(chunks, self._hide, with_first_line=True)) as lines:
             async for stamp, text in lines:
                 # A log resumes to the second, so its first lines have been passed on already.
                 if cursor and stamp[:19] <= cursor[:19] and (not flooded or stamp <= cursor):
                     cursor = "" if stamp == cursor else cursor
                     continue
-                if cursor and shown:
+                if shown and (cursor or (awaits_first_line and text != FIRST_LINE)):
                     why = f"over {LINES_PER_SECOND} lines a second" if flooded else "the node rotated its log"
-                    self._chronicle.say(f"[node {pod.rank}] [lines from {cursor} to {stamp} were skipped: {why}]")
-                cursor, count = "", count + 1
+                    span = f"from {cursor or 'the start'} to {stamp}"
+                    self._chronicle.say(f"[node {pod.rank}] [lines {span} were skipped: {why}]")
+                cursor, awaits_first_line, count = "", False, count + 1
                 if not self._spend(1 + len(text) / 500, stamp) and count > allowance:
                     self._flooded.add(pod.uid)
                     return False
-                self._chronicle.output(pod, stamp, text, shown=shown, reports=reports)
+                self._chronicle.output(pod, stamp, text, shown=shown and text != FIRST_LINE, reports=reports)
                 if count % 50 == 0:
                     await self._chronicle.catch_up()
         return True

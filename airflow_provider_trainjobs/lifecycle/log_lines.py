@@ -14,6 +14,7 @@ from airflow_provider_trainjobs.model.snapshot import PodView
 
 Hide = Callable[[str], str]
 
+FIRST_LINE = "trainjob-log/1"  # printed by the entry script
 MAX_LINE_CHARACTERS = 8 * 1024
 # More than is shown, so that a secret which straddles the cut is still recognised.
 _MAX_PENDING_BYTES = 64 * 1024
@@ -35,14 +36,16 @@ def hider(secrets: Iterable[str]) -> Hide:
     return lambda text: pattern.sub("***", text)
 
 
-async def lines_of(chunks: AsyncGenerator[bytes], hide: Hide) -> AsyncGenerator[tuple[str, str]]:
+async def lines_of(
+    chunks: AsyncGenerator[bytes], hide: Hide, *, with_first_line: bool = False
+) -> AsyncGenerator[tuple[str, str]]:
     """Yields (timestamp, text). If the stream breaks, its unfinished last line is not yielded."""
     pending = b""
     async with aclosing(chunks):
         async for chunk in chunks:
             *complete, pending = (pending + chunk).split(b"\n")
             for line in complete:
-                if decoded := _decoded(line, hide):
+                if (decoded := _decoded(line, hide)) and (with_first_line or decoded[1] != FIRST_LINE):
                     yield decoded
             if len(pending) > _MAX_PENDING_BYTES:
                 if b"\r" in pending[-_MAX_PENDING_BYTES // 2 :]:  # a progress bar: its present state is what counts
@@ -72,5 +75,7 @@ def _decoded(line: bytes, hide: Hide) -> tuple[str, str] | None:
     # The kubelet writes its own complaints into the stream, with no timestamp.
     if not stamp[:4].isdecimal() or stamp[10:11] != "T" or text.startswith(RESULT_MARKER):
         return None
+    if text == FIRST_LINE:  # whatever the secrets are
+        return stamp, text
     text = hide(_CONTROL.sub("", hide(text).rstrip("\r").rpartition("\r")[2]))
     return stamp, text if len(text) <= MAX_LINE_CHARACTERS else f"{text[:MAX_LINE_CHARACTERS]} [line cut]"

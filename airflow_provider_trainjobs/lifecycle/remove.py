@@ -31,6 +31,13 @@ async def halt(backend: Backend, attempt: Attempt, ending: Ending) -> None:
     await together(backend.patch(job, stop) for job in attempt.jobs if job.uid != attempt.leader.uid)
 
 
+async def stop_helpers(backend: Backend, attempt: Attempt) -> None:
+    """Those in Jobs of their own, which Kubernetes does not end with the deciding nodes."""
+    roles = attempt.record.role_by_rank
+    jobs = [job for job in attempt.jobs if len(attempt.jobs) > 1 and roles[job.first_rank].helper and not job.failure]
+    await together(backend.patch(job, {"spec": {"activeDeadlineSeconds": 1}}) for job in jobs)
+
+
 async def remove(backend: Backend, labels: Mapping[str, str], *, up_to_try: int | None = None) -> bool:
     """With `up_to_try`, as a task that ends: kept jobs stay, and so do a later try's, which gives False."""
     for conflicts in range(_MAX_CONFLICTS):

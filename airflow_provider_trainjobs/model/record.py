@@ -36,6 +36,7 @@ class RoleRecord(Struct, frozen=True, omit_defaults=True):
     helper: bool = False
     gpus: int = 0
     slots: int = 0
+    wrapped: bool = False  # the entry script runs its command
 
 
 class Record(Struct, frozen=True, kw_only=True):

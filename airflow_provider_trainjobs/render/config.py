@@ -26,7 +26,8 @@ def file_keys(spec: JobSpec) -> dict[str, str]:
 def config_content(spec: JobSpec, plan: Plan, layout: Layout) -> dict[str, Any]:
     slots = [role.slots for role in plan.roles for _ in range(role.count)]
     data = {
-        **_entry_scripts(),
+        **_scripts("entry.sh", "gate.sh", "report.sh"),
+        **(_scripts("other-jobs.sh", "notices.py") if len(layout.groups) > 1 else {}),
         **plan.scripts,
         "hostfile": "".join(f"{host} slots={count}\n" for host, count in zip(layout.hosts, slots, strict=True)),
         "job.sh": _job_script(spec, plan, layout),
@@ -46,15 +47,17 @@ def config_content(spec: JobSpec, plan: Plan, layout: Layout) -> dict[str, Any]:
 
 
 @cache
-def _entry_scripts() -> dict[str, str]:
+def _scripts(*names: str) -> dict[str, str]:
     folder = files(__package__) / "scripts"
-    return {name: (folder / name).read_text(encoding="utf-8") for name in ("entry.sh", "gate.sh", "report.sh")}
+    return {name: (folder / name).read_text(encoding="utf-8") for name in names}
 
 
 def _job_script(spec: JobSpec, plan: Plan, layout: Layout) -> str:
     several_jobs = len(layout.groups) > 1
     settings = {
+        "tj_attempt": layout.attempt,
         "tj_nodes": plan.nodes,
+        "tj_deciders": sum(role.count for role in plan.roles if not role.helper),
         "tj_roles": " ".join(f"{role.name}:{role.count}:{int(role.helper)}" for role in plan.roles),
         "tj_needed": 1 if plan.min_nodes else plan.nodes,
         "tj_elastic": int(bool(plan.min_nodes)),

@@ -16,7 +16,7 @@ from airflow_provider_trainjobs.model.record import Record, RoleRecord
 from airflow_provider_trainjobs.model.spec import TRAINER, JobSpec
 from airflow_provider_trainjobs.render import scheduling
 from airflow_provider_trainjobs.render.config import config_content
-from airflow_provider_trainjobs.render.layout import Group, Layout, lay_out
+from airflow_provider_trainjobs.render.layout import Group, Layout, is_wrapped, lay_out
 from airflow_provider_trainjobs.render.pod import pod_template
 from airflow_provider_trainjobs.render.scheduling import Manifest
 from airflow_provider_trainjobs.render.successor import remember
@@ -67,7 +67,10 @@ def render(submission: Submission, name: str, namespace: str, now: float) -> lis
         owner=owner,
         submitted_at=now,
         detached=submission.detached,
-        roles=tuple(RoleRecord(role.name, role.count, role.helper, role.shape.gpus, role.slots) for role in plan.roles),
+        roles=tuple(
+            RoleRecord(role.name, role.count, role.helper, role.shape.gpus, role.slots, is_wrapped(role))
+            for role in plan.roles
+        ),
         objects=tuple((each["apiVersion"], each["kind"], each["metadata"]["name"]) for each in owned),
         needs=needs,
         shape=identity.digest(needs, placement),

@@ -1,10 +1,11 @@
 """Each feature through the hook and the command line, on small and large inputs."""
 
-import logging
 import subprocess
 import sys
 import time
 from pathlib import Path
+
+from airflow.sdk._shared.logging import configure_logging
 
 from airflow_provider_trainjobs import TrainJobHook
 from tests.bench import waiting, workloads
@@ -18,7 +19,7 @@ def seconds(function, *args, **kwargs):
 
 
 def through_the_hook(bench):
-    logging.disable(logging.INFO)
+    configure_logging(log_level="WARNING")
     yield "job", "submit until finished, s", "delete, s"
     with bench.namespace() as namespace:
         hook, local = TrainJobHook(namespace.conn_id), TrainJobHook(backend="local")

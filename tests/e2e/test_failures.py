@@ -11,11 +11,13 @@ from tests.harness.dags import (
     both_modes,
     failure,
     finish,
+    pods_of_job,
     python,
     shell,
     start,
     training_pods,
 )
+from tests.harness.frameworks import submitted
 from tests.harness.waiting import wait_until
 
 
@@ -166,3 +168,17 @@ def test_odd_logs_stay_readable_and_bounded(airflow, namespace):
     assert len(lines) < 40_000
     assert any("were skipped" in line for line in lines)
     assert lines[-1] == "[node 0] the end"
+
+
+@pytest.mark.slow
+def test_lines_that_the_node_rotated_away_unread_are_noted(namespace, capfd):
+    script = f"head -c 12000000 /dev/zero | tr '\\0' x; echo; {UNTIL_TOLD} echo the end"
+    with submitted(namespace, **shell(script, nodes=1)) as (hook, job):
+        hook.wait(job, until="ready")
+        pods = pods_of_job(namespace, job)
+        wait_until(lambda: not namespace.kubectl("logs", pods[0]["metadata"]["name"]), "the rotation", interval=2)
+        finish(namespace, pods)
+        hook.wait(job)
+    assert re.search(
+        r"lines from the start to \S+ were skipped: the node rotated.*\n.* the end", capfd.readouterr().out
+    )

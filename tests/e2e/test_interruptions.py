@@ -20,6 +20,18 @@ from tests.harness.dags import (
 from tests.harness.waiting import wait_until
 
 RESULT = 'echo "\\"$HOSTNAME $TRAINJOB_RUN_KEY\\"" >$TRAINJOB_RESULT_FILE'
+COUNTING = """
+    i=0; until [ -e /trainjob/scratch/go ]; do i=$((i+1)); echo line $i; sleep 0.2; done
+    echo $i >$TRAINJOB_RESULT_FILE
+"""
+
+
+def counted(run):
+    return [int(line.split()[-1]) for line in run.log("train") if line.startswith("[node 0] line")]
+
+
+def triggers_started(run):
+    return sum("starting" in line and "trigger" in line for line in run.log("train"))
 
 
 def uids(pods):
@@ -116,20 +128,47 @@ def test_a_worker_killed_between_two_creates_or_after_the_delete(airflow, namesp
 
 
 def test_a_triggerer_restart_keeps_the_pods_and_every_log_line_once(airflow, namespace):
-    counting = "i=0; until [ -e /trainjob/scratch/go ]; do i=$((i+1)); echo line $i; sleep 0.2; done; "
-    job = shell(counting + "echo $i >$TRAINJOB_RESULT_FILE", deferrable=True, startup_timeout=30)
-    run = start(airflow, namespace, train=job)
+    run = start(airflow, namespace, train=shell(COUNTING, deferrable=True, startup_timeout=30))
     pods = training_pods(namespace, run, "train")
     run.wait_log("train", "line 10")
     airflow.restart("triggerer")
-    wait_until(
-        lambda: sum("starting" in line and "trigger" in line for line in run.log("train")) > 1, "the trigger", 120
-    )
+    wait_until(lambda: triggers_started(run) > 1, "the trigger", 120)
     assert uids(pods_of(namespace, run, "train")) == uids(pods)
     finish(namespace, pods)
     run.wait()
-    numbers = [int(line.split()[-1]) for line in run.log("train") if line.startswith("[node 0] line")]
-    assert numbers == list(range(1, run.xcom("train") + 1))
+    assert counted(run) == list(range(1, run.xcom("train") + 1))
+    namespace.assert_empty()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["stopped", "frozen"])
+def test_another_triggerer_takes_the_job_over(airflow, namespace, how):
+    run = start(airflow, namespace, train=shell(COUNTING, deferrable=True))
+    pods = training_pods(namespace, run, "train")
+    run.wait_log("train", "line 10")
+    first = airflow.services.process("triggerer")
+    frozen = [first, *first.children(recursive=True)] if how == "frozen" else []
+    airflow.services.start("triggerer#2")
+    try:
+        wait_until(lambda: "running" in airflow.services.output("triggerer#2"), "the second triggerer", 120)
+        for process in frozen:
+            process.suspend()
+        if not frozen:
+            airflow.stop("triggerer")
+        wait_until(lambda: triggers_started(run) > 1, "the hand-over", 120)
+        for process in frozen:
+            process.resume()
+        run.wait_log("train", f"line {counted(run)[-1] + 50}")  # time for the first to learn that it has lost the job
+        assert uids(pods_of(namespace, run, "train")) == uids(pods)
+        finish(namespace, pods)
+        run.wait()
+    finally:
+        for process in frozen:
+            process.resume()
+        airflow.stop("triggerer#2")
+    numbers = counted(run)
+    print("NUMBERS", len(numbers), len(set(numbers)))
+    assert (sorted(set(numbers)) if frozen else numbers) == list(range(1, run.xcom("train") + 1))
     namespace.assert_empty()
 
 

@@ -1,11 +1,12 @@
 """Roles with pods of their own, and helpers that never hold a finished job open."""
 
+import contextlib
 import json
 
 import pytest
 
 from airflow_provider_trainjobs import Paddle, Role, TrainJobFailedError
-from tests.harness.dags import BUSYBOX, python, shell, start
+from tests.harness.dags import BUSYBOX, TRAIN, python, shell, start
 from tests.harness.frameworks import PATIENCE, result_of, submitted
 from tests.harness.waiting import wait_until
 
@@ -72,6 +73,50 @@ def test_a_helper_in_its_own_job_outlasts_a_long_training_and_ends_after_a_faile
         wait_for_every_pod_to_end(namespace)
         with pytest.raises(TrainJobFailedError, match="node 0 exited with code 3"):
             hook.wait(job)
+
+
+@pytest.mark.parametrize("ending", ["succeeds", pytest.param("fails", marks=pytest.mark.slow)])
+def test_nodes_of_other_jobs_hear_how_a_node_ended(namespace, ending):
+    """The master outlives a worker that succeeds, and not one that fails. Nobody watches."""
+    lasts = "sleep 12; echo 1 >$TRAINJOB_RESULT_FILE" if ending == "succeeds" else "exec sleep 3600"
+    roles = {
+        "master": Role(command=["sh", "-c", lasts], memory_per_node="64Mi"),
+        "ps": Role(command=SERVE, memory_per_node="48Mi"),
+    }
+    job = shell(f"exit {3 * (ending == 'fails')}", nodes=1, image=TRAIN, roles=roles)
+    with submitted(namespace, **job) as (hook, job):
+        assert len(namespace.get("jobs")) == 3
+        wait_for_every_pod_to_end(namespace)
+        [helper] = [pod for pod in namespace.pods() if "-ps-" in pod["metadata"]["name"]]
+        note = helper["status"]["containerStatuses"][0]["state"]["terminated"]["message"]
+        assert f"stopped={'leader' if ending == 'succeeds' else 'peer'}" in note
+        if ending == "succeeds":
+            assert hook.wait(job) == 1
+        else:
+            with pytest.raises(TrainJobFailedError, match="node 1 exited with code 3"):
+                hook.wait(job)
+
+
+@pytest.mark.slow
+def test_a_helper_with_args_alone_ends_with_nobody_watching(namespace):
+    job = {"framework": "torch", "image": ENTRYPOINT, "args": ["sleep", "15"], "grace_period": 1}
+    roles = {"ps": Role(args=SERVE, memory_per_node="48Mi")}
+    with submitted(namespace, **job, roles=roles) as (hook, job):
+        assert len(namespace.get("jobs")) == 2
+        wait_for_every_pod_to_end(namespace)
+        assert hook.status(job)["state"] == "succeeded"
+
+
+@pytest.mark.parametrize("code", [0, 3])
+def test_whoever_waits_for_a_submitted_job_stops_what_is_left_of_it(namespace, code):
+    roles = {"ps": Role(command=SERVE, memory_per_node="48Mi")}
+    arguments = shell(f"echo 1 >$TRAINJOB_RESULT_FILE; exit {code}", nodes=1, roles=roles)
+    with submitted(namespace, **arguments) as (hook, job):
+        for _ in range(2):  # the verdict outlasts the stop
+            with pytest.raises(TrainJobFailedError, match="node 0 exited") if code else contextlib.nullcontext():
+                assert hook.wait(job) == 1
+            assert [each["spec"]["activeDeadlineSeconds"] for each in namespace.get("jobs")[1:]] == [1]
+            wait_for_every_pod_to_end(namespace)
 
 
 def test_a_helper_that_crashes_fails_the_job(namespace):

@@ -7,14 +7,16 @@ from tests.harness.dags import failure, pods_of_job, shell, start
 from tests.harness.waiting import wait_until
 
 RESTRICTED = {"pod-security.kubernetes.io/enforce": "restricted"}
-# Node 0 serves a page, and ends when the others have fetched it.
+# Node 0 ends when each of the others has called. They wait for its answer, as nc drops what it has yet to send.
 MEET = """
     cd $TRAINJOB_DIR/scratch
     if [ $TRAINJOB_NODE_RANK = 0 ]; then
-      for peer in $(seq 2 $TRAINJOB_NODES); do echo hello | nc -l -p $((MASTER_PORT + peer - 1)) >>heard & done; wait
+      for peer in $(seq 2 $TRAINJOB_NODES); do
+        nc -l -p $((MASTER_PORT + peer - 1)) -e sh -c 'read -r word && echo $word >>heard && echo ok' &
+      done; wait
       printf '{"heard": %s, "master": "%s", "uid": %s}' $(wc -l <heard) $MASTER_ADDR $(id -u) >$TRAINJOB_RESULT_FILE
     else
-      until echo hi | nc $MASTER_ADDR $((MASTER_PORT + TRAINJOB_NODE_RANK)); do sleep 0.1; done
+      until echo hi | nc $MASTER_ADDR $((MASTER_PORT + TRAINJOB_NODE_RANK)) | grep ok; do sleep 0.1; done
     fi
 """
 

@@ -101,11 +101,12 @@ class Services:
         return done.stdout
 
     def start(self, name, env=None):
+        """A name such as "triggerer#2" starts another of that service."""
         assert not self.is_running(name), f"The {name} is running already"
         guardian = subprocess.Popen(
             [
                 *(sys.executable, "-P", Path(__file__).with_name("guardian.py"), self.home / f"{name}.log"),
-                *(self.bin / "airflow", *COMMANDS[name]),
+                *(self.bin / "airflow", *COMMANDS[name.partition("#")[0]]),
             ],
             env={**self.env, **(env or {})},
             cwd=self.home,

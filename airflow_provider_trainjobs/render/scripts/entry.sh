@@ -1,6 +1,7 @@
 #!/bin/sh
 # Runs in the user's image:
 #   entry.sh gate                          wait for the other nodes, as an init container
+#   entry.sh probe                         fail once the deciding nodes have gone
 #   entry.sh run --ROLE=N WORD... ...      wait for them, then run the N words of this node's role
 #
 # A framework's script may redefine these hooks. They run in this shell, and may call tj_give_up.
@@ -8,9 +9,10 @@
 #   tj_before_command   TRAINJOB_HOST_<rank>, $TRAINJOB_HOSTFILE and the framework's variables are set by now
 #   tj_serve            runs in place of a command, in a subshell, for a role that has none
 #   tj_exec WORD...     replaces that subshell with the command
-#   tj_interrupt WHY    stops that subshell, $tj_child, without blocking. WHY is signal, or leader for SIGUSR1
+#   tj_interrupt WHY    stops that subshell, $tj_child, without blocking. WHY is signal, leader or peer
 #   tj_after_command    the exit code is in $tj_code
-# SIGUSR1 ends a helper quietly; the process id is in $tj_scratch/entry.pid.
+# SIGUSR1 (leader) ends a helper quietly, and SIGUSR2 (peer) ends a node because another has failed.
+# The process id is in $tj_scratch/entry.pid.
 # shellcheck source=/dev/null disable=SC2154,SC2034,SC2317,SC2329
 
 tj_config=$TRAINJOB_DIR/config
@@ -21,6 +23,7 @@ PATH=$PATH$tj_path_suffix
 . "$tj_config/job.sh"
 . "$tj_config/report.sh"
 . "$tj_config/gate.sh"
+[ "$tj_several_jobs" = 0 ] || . "$tj_config/other-jobs.sh"
 
 tj_before_gate() { :; }
 tj_before_command() { :; }
@@ -67,7 +70,7 @@ tj_stop() {
   if [ -n "$tj_child" ]; then
     tj_interrupt "$1"
     # No kubelet follows this request up with SIGKILL.
-    if [ "$1" = leader ]; then sleep "$tj_grace_seconds" && kill -KILL "$tj_child" & fi
+    if [ "$1" != signal ]; then sleep "$tj_grace_seconds" && kill -KILL "$tj_child" & fi
   elif [ -z "$tj_code" ]; then
     tj_finish 143
   fi
@@ -82,21 +85,25 @@ tj_await_orphans() {
 
 tj_child='' tj_code='' tj_stopped=''
 trap 'tj_stop signal' TERM INT
-trap 'tj_stop leader' USR1
+# A node that is stopping already may be saving a checkpoint.
+trap '[ -n "$tj_stopped" ] || tj_stop leader' USR1
+trap '[ -n "$tj_stopped" ] || tj_stop peer' USR2
 tj_find_role
 
-if [ "$1" = gate ]; then
-  tj_gate
-  exit 0
+if [ "$1" != run ]; then
+  "tj_$1"
+  exit
 fi
 shift
+echo trainjob-log/1 # a log that lacks this line has lost its beginning
 echo $$ >"$tj_scratch/entry.pid"
 . "$tj_config/role-$TRAINJOB_ROLE.sh"
 tj_before_gate
+[ "$tj_several_jobs" = 0 ] || tj_listen_to_other_jobs
 tj_gate
 tj_export
 tj_before_command
-if [ "$tj_helper$tj_several_jobs" = 11 ]; then tj_end_with_the_others & fi
+if [ "$tj_helper$tj_several_jobs" = 11 ]; then { tj_await_the_deciders; kill -USR1 $$; } & fi
 : >"$tj_scratch/past-gate"
 tj_began=$(date +%s.%N)
 

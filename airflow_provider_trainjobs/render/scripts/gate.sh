@@ -89,38 +89,3 @@ tj_gate() {
   done <"$tj_config/hostfile" >"$TRAINJOB_HOSTFILE"
   export TRAINJOB_LEADER_ADDR="$TRAINJOB_HOST_0"
 }
-
-# For a helper in a Job of its own, when Airflow is not there to remove it.
-# A finished pod leaves $tj_ready_service at once, and the main Service only sometimes.
-tj_end_with_the_others() {
-  tj_misses=0 tj_limit=45 # until one is seen, a cached denial may be to blame
-  tj_starting=$tj_gate_seconds
-  while [ $tj_misses -lt $tj_limit ]; do
-    sleep 2
-    tj_rank=0 tj_alive='' tj_own_name=''
-    for tj_entry in $tj_roles; do
-      tj_count=${tj_entry#*:} && tj_count=${tj_count%:*}
-      while [ "$tj_count" -gt 0 ] && read -r tj_name _; do
-        [ $tj_rank != "$TRAINJOB_NODE_RANK" ] || tj_own_name=$tj_name
-        [ "${tj_entry##*:}" = 1 ] || tj_alive=${tj_alive:-$(tj_resolve "$tj_name")}
-        tj_count=$((tj_count - 1)) tj_rank=$((tj_rank + 1))
-      done
-    done <"$tj_config/hostfile"
-    tj_starting=$((tj_starting - 2))
-    if [ -n "$tj_ready_service" ]; then
-      if [ -n "$(tj_resolve "$tj_ready_service")" ]; then
-        tj_starting=0
-      elif [ $tj_starting -le 0 ]; then # until then, they may be pulling their image
-        tj_alive=
-      fi
-    fi
-    if [ -n "$tj_alive" ]; then
-      tj_misses=0 tj_limit=18 # outlasts a cached answer for its own name, too
-    elif [ -n "$(tj_resolve "$tj_own_name")" ]; then # otherwise DNS itself is down
-      tj_misses=$((tj_misses + 1))
-    else
-      tj_misses=0
-    fi
-  done
-  kill -USR1 $$
-}

@@ -27,7 +27,7 @@ tj_finish() {
   case $tj_stopped in
     leader) tj_code=0 ;;
     # Saving a checkpoint and exiting 0 is not finishing, and torchrun's 1 is not a crash.
-    signal) tj_code=143 ;;
+    signal | peer) tj_code=143 ;;
   esac
   if [ -f "$TRAINJOB_RESULT_FILE" ] && { [ "$TRAINJOB_NODE_RANK" = 0 ] || [ "$tj_elastic" = 1 ]; }; then
     tj_size=$(($(wc -c <"$TRAINJOB_RESULT_FILE")))
