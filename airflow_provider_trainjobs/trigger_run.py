@@ -1,7 +1,6 @@
 """What the trigger does. It is apart from the trigger so that it can be imported off the event loop."""
 
 import asyncio
-import time
 from typing import Any
 
 import msgspec
@@ -13,34 +12,14 @@ from airflow_provider_trainjobs.lifecycle.remove import remove
 from airflow_provider_trainjobs.model import identity
 from airflow_provider_trainjobs.model.diagnosis import Kind, Problem
 from airflow_provider_trainjobs.model.outcome import Goal, Outcome
-from airflow_provider_trainjobs.task_audience import TaskAudience
+from airflow_provider_trainjobs.trigger_audience import TriggerAudience
 
 # A connection cannot be read while Airflow's own API is down, as it may be when a triggerer starts.
 _RECONNECT_PAUSES = (1, 2, 5, 10, 20, 30, 60, 60, 60, 60)
-_SECONDS_A_LINE = 0.0004
-
-
-class _TriggerAudience(TaskAudience):
-    """All triggers log through one pipe. A full pipe blocks their loop, and what is in it when one ends is lost."""
-
-    # Estimates for the whole process: when the pipe is empty as a rule, and when it is even on a busy machine.
-    _empty_at = _surely_empty_at = 0.0
-
-    def say(self, line: str) -> None:
-        super().say(line)
-        now, cost = time.monotonic(), _SECONDS_A_LINE * (1 + len(line) / 500)
-        _TriggerAudience._empty_at = max(self._empty_at, now) + cost
-        _TriggerAudience._surely_empty_at = min(now + 2, max(self._surely_empty_at, now) + 10 * cost)
-
-    async def catch_up(self) -> None:
-        await asyncio.sleep(self._empty_at - time.monotonic())
-
-    async def finish(self) -> None:
-        await asyncio.sleep(self._surely_empty_at - time.monotonic())
 
 
 async def outcome_of(trigger: Any) -> str:
-    audience = _TriggerAudience(trigger.log, trigger.task_instance, may_have_history=True)
+    audience = TriggerAudience(trigger.log, trigger.task_instance)
     pauses = iter(_RECONNECT_PAUSES)
     while True:
         try:

@@ -1,6 +1,7 @@
 """Passes pods' output on as it comes: each line once, at a rate that the task log can take."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
 from contextlib import aclosing, suppress
@@ -19,6 +20,8 @@ BURST_LINES = 20_000
 LINES_PER_SECOND = 200
 _LINES_AFTER_A_GAP = 100
 _DRAIN_SECONDS = 120
+_FROZEN_SECONDS = 20
+_HAND_OVER_SECONDS = 5
 
 
 class LogForwarder:
@@ -89,7 +92,7 @@ class LogForwarder:
         self._flooded.discard(pod.uid)
         allowance = _LINES_AFTER_A_GAP if flooded else 0
         chunks = self._backend.log(pod, TRAINER, since=cursor, tail=allowance or None, follow=follow)
-        count = 0
+        count, read_at = 0, math.inf
         awaits_first_line = not cursor and attempt.record.role_by_rank[pod.rank].wrapped
         async with aclosing(lines_of(chunks, self._hide, with_first_line=True)) as lines:
             async for stamp, text in lines:
@@ -97,12 +100,17 @@ class LogForwarder:
                 if cursor and stamp[:19] <= cursor[:19] and (not flooded or stamp <= cursor):
                     cursor = "" if stamp == cursor else cursor
                     continue
+                printed_at, now = datetime.fromisoformat(stamp).timestamp(), self._backend.now()
+                if follow and now - max(read_at, printed_at) > _FROZEN_SECONDS:
+                    # This process stood still. If another has the job by now, let that be found out first.
+                    await asyncio.sleep(_HAND_OVER_SECONDS)
+                read_at = now
                 if shown and (cursor or (awaits_first_line and text != FIRST_LINE)):
                     why = f"over {LINES_PER_SECOND} lines a second" if flooded else "the node rotated its log"
                     span = f"from {cursor or 'the start'} to {stamp}"
                     self._chronicle.say(f"[node {pod.rank}] [lines {span} were skipped: {why}]")
                 cursor, awaits_first_line, count = "", False, count + 1
-                if not self._spend(1 + len(text) / 500, stamp) and count > allowance:
+                if not self._spend(1 + len(text) / 500, printed_at) and count > allowance:
                     self._flooded.add(pod.uid)
                     return False
                 self._chronicle.output(pod, stamp, text, shown=shown and text != FIRST_LINE, reports=reports)
@@ -110,9 +118,9 @@ class LogForwarder:
                     await self._chronicle.catch_up()
         return True
 
-    def _spend(self, lines: float, stamp: str) -> bool:
+    def _spend(self, lines: float, printed_at: float) -> bool:
         # Only time that passes both here and in the log counts, or a slow reader would trail a flood for ever.
-        clocks = (time.monotonic(), datetime.fromisoformat(stamp).timestamp())
+        clocks = (time.monotonic(), printed_at)
         if (seconds := min(now - then for now, then in zip(clocks, self._budget_at, strict=True))) > 0:
             self._budget = min(BURST_LINES, self._budget + seconds * LINES_PER_SECOND)
             self._budget_at = clocks

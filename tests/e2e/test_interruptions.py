@@ -150,7 +150,7 @@ def test_another_triggerer_takes_the_job_over(airflow, namespace, how):
     frozen = [first, *first.children(recursive=True)] if how == "frozen" else []
     airflow.services.start("triggerer#2")
     try:
-        wait_until(lambda: "running" in airflow.services.output("triggerer#2"), "the second triggerer", 120)
+        wait_until(lambda: "Starting the triggerer" in airflow.services.output("triggerer#2"), "the second triggerer", 120)
         for process in frozen:
             process.suspend()
         if not frozen:
@@ -166,9 +166,10 @@ def test_another_triggerer_takes_the_job_over(airflow, namespace, how):
         for process in frozen:
             process.resume()
         airflow.stop("triggerer#2")
-    numbers = counted(run)
-    print("NUMBERS", len(numbers), len(set(numbers)))
-    assert (sorted(set(numbers)) if frozen else numbers) == list(range(1, run.xcom("train") + 1))
+    # What the first had passed on but not yet saved when it froze comes twice.
+    numbers, unsaved = counted(run), 25 * bool(frozen)
+    assert len(numbers) - len(set(numbers)) <= unsaved
+    assert list(dict.fromkeys(numbers)) == list(range(1, run.xcom("train") + 1))
     namespace.assert_empty()
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -35,7 +35,7 @@ class Hub:
         self.optional: dict[str, Informer[Any]] = {}
         self._line: Line | None = None
         self._job_by_uid: dict[str, str] = {}
-        self._to_wake: set[HubFeed] = set()
+        self._to_wake: dict[HubFeed, None] = {}
         self._waker: asyncio.Task[None] | None = None
 
     def stop(self) -> None:
@@ -84,19 +84,21 @@ class Hub:
         self._wake_all(only_curious=True)
 
     def _wake(self, job: str) -> None:
-        for feed in self.feeds.get(job, ()):
-            feed.wake()
+        self._wake_soon(self.feeds.get(job, ()))
 
     def _wake_all(self, *, only_curious: bool = False) -> None:
-        self._to_wake.update(feed for each in self.feeds.values() for feed in each if feed.curious or not only_curious)
-        if not self._waker or self._waker.done():
+        self._wake_soon(feed for each in self.feeds.values() for feed in each if feed.curious or not only_curious)
+
+    def _wake_soon(self, feeds: Iterable["HubFeed"]) -> None:
+        self._to_wake.update(dict.fromkeys(feeds))
+        if self._to_wake and (not self._waker or self._waker.done()):
             self._waker = asyncio.create_task(self._wake_in_batches(), context=contextvars.Context())
 
     async def _wake_in_batches(self) -> None:
-        """Thousands of jobs woken in one turn would block the loop."""
+        """Thousands of jobs woken in one turn, as a list would wake them, would block the loop."""
         while self._to_wake:
             for _ in range(min(_WAKE_BATCH, len(self._to_wake))):
-                self._to_wake.pop().wake()
+                self._to_wake.popitem()[0].wake()
             await asyncio.sleep(0.005)
 
 
