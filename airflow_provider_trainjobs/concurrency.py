@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import gc
 import threading
 from collections.abc import Awaitable, Coroutine, Iterable
 from concurrent.futures import Future
@@ -17,8 +18,22 @@ _imported: dict[str, ModuleType] = {}  # sys.modules also lists what another thr
 async def import_off_the_loop(name: str) -> ModuleType:
     """A first import can take half a second, for which a triggerer's other triggers must not wait."""
     if name not in _imported:
-        _imported[name] = await asyncio.to_thread(import_module, name)
+        _imported[name] = await asyncio.to_thread(_import_uncollected, name)
     return _imported[name]
+
+
+def _import_uncollected(name: str) -> ModuleType:
+    """An import makes enough objects to set off a full collection, which takes longer than the import itself."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return import_module(name)
+    finally:
+        if not gc.get_freeze_count():  # files them as old, or the collection would merely come later
+            gc.freeze()
+            gc.unfreeze()
+        if was_enabled:
+            gc.enable()
 
 
 async def together(awaitables: Iterable[Awaitable[T]]) -> list[T]:

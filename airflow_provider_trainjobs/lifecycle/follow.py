@@ -13,6 +13,7 @@ from airflow_provider_trainjobs.judge.result import hidden, wrote_result
 from airflow_provider_trainjobs.judge.verdict import Verdict, judge
 from airflow_provider_trainjobs.lifecycle.chronicle import Audience, Chronicle
 from airflow_provider_trainjobs.lifecycle.evidence import Evidence
+from airflow_provider_trainjobs.lifecycle.farewells import Farewells
 from airflow_provider_trainjobs.lifecycle.introductions import Introductions
 from airflow_provider_trainjobs.lifecycle.log_forwarder import LogForwarder
 from airflow_provider_trainjobs.lifecycle.log_lines import hider
@@ -63,7 +64,8 @@ class _Follower:
         self._introductions, self._turns = Introductions(backend), Turns(backend)
         self._secrets: list[str] | None = None
         self._hide = hider(())
-        self._logs = LogForwarder(backend, chronicle, lambda text: self._hide(text), feed.wake)
+        self._farewells = Farewells(backend, feed.wake)
+        self._logs = LogForwarder(backend, chronicle, lambda text: self._hide(text), self._farewells, feed.wake)
         self._evidence = Evidence(backend, feed, lambda text: self._hide(text))
         self._curious = False
         self._trouble = ""
@@ -88,6 +90,7 @@ class _Follower:
                 await self._feed.changed(soonest and max(0.01, soonest - self._backend.now()))
         finally:
             await self._logs.stop()
+            await self._farewells.stop()
 
     def _rides_out(self, problem: Problem) -> bool:
         """Unknown is not failed. A right is really missing only if it has been so from the job's first minute."""
@@ -122,6 +125,8 @@ class _Follower:
             self._wake_at.append(await self._turns.take(attempt, verdict, snapshot.surroundings))
         if self._live_logs:
             self._logs.follow(attempt)
+            if self._in_charge:
+                self._farewells.listen(attempt)
         if self._has_reached_goal(attempt, verdict):
             return Outcome()
         if verdict.state is State.TRAINING and (stall := await self._stall(attempt)):
@@ -135,6 +140,10 @@ class _Follower:
 
     async def _look(self) -> tuple[Snapshot, Verdict]:
         snapshot = await self._feed.snapshot(surroundings=self._curious)
+        # Only for a job that goes with its task: whoever asked next would hear from the cluster that it still runs.
+        ahead = self._farewells.added_to(snapshot) if self._in_charge else None
+        if ahead and (verdict := self._judge(ahead)).state is State.SUCCEEDED:
+            return ahead, verdict
         verdict = self._judge(snapshot)
         wanted = self._wants_surroundings(snapshot.latest_attempt(), verdict)
         if wanted != self._curious:

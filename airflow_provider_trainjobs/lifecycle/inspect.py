@@ -9,7 +9,7 @@ from msgspec import Struct
 from airflow_provider_trainjobs.backends.base import Backend, LogUnavailableError
 from airflow_provider_trainjobs.judge.blame import blame
 from airflow_provider_trainjobs.judge.verdict import Verdict, judge
-from airflow_provider_trainjobs.lifecycle.log_lines import hider, lines_of
+from airflow_provider_trainjobs.lifecycle.log_lines import MARKS_AT_THE_END, hider, lines_of
 from airflow_provider_trainjobs.model import identity
 from airflow_provider_trainjobs.model.diagnosis import Kind, Problem
 from airflow_provider_trainjobs.model.history import State
@@ -86,8 +86,13 @@ async def log_lines(
         return
     hide = hider(await secrets(attempt.record.secret_sources))
     try:
-        async for _, text in lines_of(backend.log(pod, TRAINER, tail=tail), hide):
-            yield text
+        lines = lines_of(backend.log(pod, TRAINER, tail=tail and tail + MARKS_AT_THE_END), hide)
+        if tail:
+            for _, text in [line async for line in lines][-tail:]:
+                yield text
+        else:
+            async for _, text in lines:
+                yield text
     except LogUnavailableError as error:
         raise Problem(Kind.UNREACHABLE, f"The log of pod {pod.name} cannot be read: {error}") from None
 

@@ -10,7 +10,8 @@ from datetime import datetime
 from airflow_provider_trainjobs.backends.base import Backend, LogUnavailableError
 from airflow_provider_trainjobs.concurrency import together
 from airflow_provider_trainjobs.lifecycle.chronicle import Chronicle
-from airflow_provider_trainjobs.lifecycle.log_lines import FIRST_LINE, Hide, lines_of
+from airflow_provider_trainjobs.lifecycle.farewells import Farewells
+from airflow_provider_trainjobs.lifecycle.log_lines import START_MARK, Hide, is_mark, lines_of
 from airflow_provider_trainjobs.model.diagnosis import Problem
 from airflow_provider_trainjobs.model.snapshot import Attempt, PodView
 from airflow_provider_trainjobs.model.spec import TRAINER
@@ -25,7 +26,10 @@ _HAND_OVER_SECONDS = 5
 
 
 class LogForwarder:
-    def __init__(self, backend: Backend, chronicle: Chronicle, hide: Hide, on_problem: Callable[[], None]) -> None:
+    def __init__(
+        self, backend: Backend, chronicle: Chronicle, hide: Hide, farewells: Farewells, on_problem: Callable[[], None]
+    ) -> None:
+        self._farewells = farewells
         self._backend, self._chronicle, self._hide, self._on_problem = backend, chronicle, hide, on_problem
         self._streams: dict[str, asyncio.Task[None]] = {}
         self._budget, self._budget_at = float(BURST_LINES), (0.0, 0.0)
@@ -94,7 +98,7 @@ class LogForwarder:
         chunks = self._backend.log(pod, TRAINER, since=cursor, tail=allowance or None, follow=follow)
         count, read_at = 0, math.inf
         awaits_first_line = not cursor and attempt.record.role_by_rank[pod.rank].wrapped
-        async with aclosing(lines_of(chunks, self._hide, with_first_line=True)) as lines:
+        async with aclosing(lines_of(chunks, self._hide, with_marks=True)) as lines:
             async for stamp, text in lines:
                 # A log resumes to the second, so its first lines have been passed on already.
                 if cursor and stamp[:19] <= cursor[:19] and (not flooded or stamp <= cursor):
@@ -105,7 +109,7 @@ class LogForwarder:
                     # This process stood still. If another has the job by now, let that be found out first.
                     await asyncio.sleep(_HAND_OVER_SECONDS)
                 read_at = now
-                if shown and (cursor or (awaits_first_line and text != FIRST_LINE)):
+                if shown and (cursor or (awaits_first_line and text != START_MARK)):
                     why = f"over {LINES_PER_SECOND} lines a second" if flooded else "the node rotated its log"
                     span = f"from {cursor or 'the start'} to {stamp}"
                     self._chronicle.say(f"[node {pod.rank}] [lines {span} were skipped: {why}]")
@@ -113,7 +117,9 @@ class LogForwarder:
                 if not self._spend(1 + len(text) / 500, printed_at) and count > allowance:
                     self._flooded.add(pod.uid)
                     return False
-                self._chronicle.output(pod, stamp, text, shown=shown and text != FIRST_LINE, reports=reports)
+                if marked := is_mark(text):
+                    self._farewells.hear(pod, text)
+                self._chronicle.output(pod, stamp, text, shown=shown and not marked, reports=reports)
                 if count % 50 == 0:
                     await self._chronicle.catch_up()
         return True

@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Iterable
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from contextlib import aclosing
 
 from airflow_provider_trainjobs.backends.base import Backend, LogUnavailableError
@@ -14,7 +14,13 @@ from airflow_provider_trainjobs.model.snapshot import PodView
 
 Hide = Callable[[str], str]
 
-FIRST_LINE = "trainjob-log/1"  # printed by the entry script
+# The entry script's marks. Each ends a line, which the user's last words may have begun.
+START_MARK = "trainjob-log/1"
+END_MARK = "trainjob-end/1 "
+MARKS_AT_THE_END = 3
+_MARK = re.compile(
+    rf"(?:^{START_MARK}|{END_MARK}\S+ (?:out|err) trainjob/1(?: \w+=\S*){{5}}|{RESULT_MARKER}[0-9a-f]+)$"
+)
 MAX_LINE_CHARACTERS = 8 * 1024
 # More than is shown, so that a secret which straddles the cut is still recognised.
 _MAX_PENDING_BYTES = 64 * 1024
@@ -37,7 +43,7 @@ def hider(secrets: Iterable[str]) -> Hide:
 
 
 async def lines_of(
-    chunks: AsyncGenerator[bytes], hide: Hide, *, with_first_line: bool = False
+    chunks: AsyncGenerator[bytes], hide: Hide, *, with_marks: bool = False
 ) -> AsyncGenerator[tuple[str, str]]:
     """Yields (timestamp, text). If the stream breaks, its unfinished last line is not yielded."""
     pending = b""
@@ -45,15 +51,19 @@ async def lines_of(
         async for chunk in chunks:
             *complete, pending = (pending + chunk).split(b"\n")
             for line in complete:
-                if (decoded := _decoded(line, hide)) and (with_first_line or decoded[1] != FIRST_LINE):
+                for decoded in _decoded(line, hide, with_marks):
                     yield decoded
             if len(pending) > _MAX_PENDING_BYTES:
                 if b"\r" in pending[-_MAX_PENDING_BYTES // 2 :]:  # a progress bar: its present state is what counts
                     pending = pending.partition(b" ")[0] + b" " + pending[-_MAX_PENDING_BYTES // 2 :]
                 pending = pending[:_MAX_PENDING_BYTES]
             await asyncio.sleep(0)
-    if pending and (decoded := _decoded(pending, hide)):
+    for decoded in _decoded(pending, hide, with_marks):
         yield decoded
+
+
+def is_mark(text: str) -> bool:
+    return bool(_MARK.fullmatch(text))
 
 
 async def tail_of(
@@ -63,19 +73,22 @@ async def tail_of(
     lines: deque[tuple[str, str]] = deque(maxlen=count)
     try:
         async with asyncio.timeout(_TAIL_SECONDS):
-            async for line in lines_of(backend.log(pod, container, tail=count), hide):
+            async for line in lines_of(backend.log(pod, container, tail=count + MARKS_AT_THE_END), hide):
                 lines.append(line)
     except (LogUnavailableError, Problem, TimeoutError):
         return None
     return list(lines)
 
 
-def _decoded(line: bytes, hide: Hide) -> tuple[str, str] | None:
+def _decoded(line: bytes, hide: Hide, with_marks: bool) -> Iterator[tuple[str, str]]:
     stamp, _, text = line.decode(errors="replace").partition(" ")
     # The kubelet writes its own complaints into the stream, with no timestamp.
-    if not stamp[:4].isdecimal() or stamp[10:11] != "T" or text.startswith(RESULT_MARKER):
-        return None
-    if text == FIRST_LINE:  # whatever the secrets are
-        return stamp, text
-    text = hide(_CONTROL.sub("", hide(text).rstrip("\r").rpartition("\r")[2]))
-    return stamp, text if len(text) <= MAX_LINE_CHARACTERS else f"{text[:MAX_LINE_CHARACTERS]} [line cut]"
+    if not stamp[:4].isdecimal() or stamp[10:11] != "T":
+        return
+    found = _MARK.search(text)
+    text, mark = (text[: found.start()], text[found.start() :]) if found else (text, "")
+    if text or not mark:
+        text = hide(_CONTROL.sub("", hide(text).rstrip("\r").rpartition("\r")[2]))
+        yield stamp, text if len(text) <= MAX_LINE_CHARACTERS else f"{text[:MAX_LINE_CHARACTERS]} [line cut]"
+    if with_marks and mark and not mark.startswith(RESULT_MARKER):
+        yield stamp, mark

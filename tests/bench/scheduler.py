@@ -1,5 +1,6 @@
 """Measures that need a real scheduler, API server and triggerer."""
 
+import itertools
 import secrets
 import statistics
 import time
@@ -12,7 +13,9 @@ from tests.harness.dags import MODES, TRAIN, UNTIL_TOLD, Code, dag_source, shell
 from tests.harness.waiting import wait_until
 
 RUNS = 3
-ONE_FAILS = "trap exit TERM; if [ $JOB_COMPLETION_INDEX = 1 ]; then sleep 5; exit 1; fi; sleep 600 & wait"
+ONE_FAILS = "if [ $JOB_COMPLETION_INDEX = 1 ]; then sleep 5; exit 1; fi; sleep 600 & wait"
+# As a container's first process, a program without a handler ignores SIGTERM.
+OTHERS = {"no SIGTERM handler": ONE_FAILS, "stop on SIGTERM": f"trap exit TERM; {ONE_FAILS}"}
 SECOND_ATTEMPT_ENDS = f"[ $TRAINJOB_ATTEMPT = 2 ] && exit; {UNTIL_TOLD}"
 
 
@@ -28,15 +31,16 @@ def logged_at(run, task, text):
 def failure(bench):
     """From the pod's status showing the exit until the task has failed."""
     airflow = bench.airflow
-    yield "side", "median s", "runs", "until the verdict is in the log, s"
+    yield "the other ranks", "side", "median s", "runs", "until the verdict is in the log, s"
     with bench.namespace() as namespace:
-        for side in ("ours, deferred", "ours, blocking", "incumbent, deferred"):
+        sides = ("ours, deferred", "ours, blocking", "incumbent, deferred")
+        for (others, script), side in itertools.product(OTHERS.items(), sides):
             runs, verdicts = [], []
             for _ in range(RUNS):
-                job = workloads.ours(namespace, ONE_FAILS, deferrable="deferred" in side)
+                job = workloads.ours(namespace, script, deferrable="deferred" in side)
                 body = f"TrainJobOperator(task_id='train', **{job!r})"
                 if "incumbent" in side:
-                    body = workloads.incumbent(namespace, f"job-{secrets.token_hex(3)}", ONE_FAILS, deferrable=True)
+                    body = workloads.incumbent(namespace, f"job-{secrets.token_hex(3)}", script, deferrable=True)
                 dag = airflow.add_dag(dag_source(body))
                 with watch_pods(namespace, bench.folder) as seen:
                     run = airflow.trigger(dag)
@@ -45,7 +49,8 @@ def failure(bench):
                 runs.append(ended - failed_at)
                 verdicts += [logged_at(run, "train", ": failed, node 1") - failed_at] if "ours" in side else []
                 namespace.kubectl("delete", "jobs,pods", "--all")
-            yield side, statistics.median(runs), ", ".join(f"{run:.1f}" for run in runs), max(verdicts, default="")
+            each = ", ".join(f"{run:.1f}" for run in runs)
+            yield others, side, statistics.median(runs), each, max(verdicts, default="")
 
 
 def faults(bench):

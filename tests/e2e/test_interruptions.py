@@ -150,7 +150,9 @@ def test_another_triggerer_takes_the_job_over(airflow, namespace, how):
     frozen = [first, *first.children(recursive=True)] if how == "frozen" else []
     airflow.services.start("triggerer#2")
     try:
-        wait_until(lambda: "Starting the triggerer" in airflow.services.output("triggerer#2"), "the second triggerer", 120)
+        wait_until(
+            lambda: "Starting the triggerer" in airflow.services.output("triggerer#2"), "the second triggerer", 120
+        )
         for process in frozen:
             process.suspend()
         if not frozen:

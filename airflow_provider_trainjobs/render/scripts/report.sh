@@ -1,5 +1,6 @@
 # shellcheck shell=sh disable=SC2154
-# Tells the watcher how this node ended, through the termination message. judge/notes.py reads it.
+# Tells the watcher how this node ended, through the termination message, which judge/notes.py reads,
+# and through marks in the log, which lifecycle/log_lines.py takes out.
 
 tj_note_file=${TRAINJOB_NOTE_FILE:-/dev/termination-log}
 
@@ -33,13 +34,18 @@ tj_finish() {
     tj_size=$(($(wc -c <"$TRAINJOB_RESULT_FILE")))
   fi
   tj_count_oom_kills
+  tj_note="trainjob/1 began=$tj_began ended=$tj_ended stopped=$tj_stopped oom_kills=$tj_oom_kills result=$tj_size"
   {
-    echo "trainjob/1 began=$tj_began ended=$tj_ended stopped=$tj_stopped oom_kills=$tj_oom_kills result=$tj_size"
+    echo "$tj_note"
     [ "$tj_size" -lt 0 ] || [ "$tj_size" -gt 1500 ] || cat "$TRAINJOB_RESULT_FILE"
   } >"$tj_note_file"
   # A termination message is small, and smaller still when the pod has many containers.
-  if [ "$tj_size" -gt 500 ] && [ "$tj_size" -le "$tj_max_result_bytes" ]; then
-    printf '\ntrainjob-result/1 %s\n' "$(od -An -v -tx1 "$TRAINJOB_RESULT_FILE" | tr -d ' \n')"
+  if [ "$tj_size" -gt 0 ] && [ "$tj_size" -le "$tj_max_result_bytes" ]; then
+    printf 'trainjob-result/1 %s\n' "$(od -An -v -tx1 "$TRAINJOB_RESULT_FILE" | tr -d ' \n')"
+  fi
+  if [ "$tj_code:$tj_stopped:$tj_elastic" = 0::0 ]; then
+    echo "trainjob-end/1 $tj_attempt/$TRAINJOB_NODE_RANK out $tj_note"
+    echo "trainjob-end/1 $tj_attempt/$TRAINJOB_NODE_RANK err $tj_note" >&2
   fi
   exit "$tj_code"
 }
