@@ -28,6 +28,9 @@ _INTERRUPTED = 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(argv)
+    if "job" in options:
+        *namespace, options.job = options.job
+        options.namespace = namespace[0] if namespace else options.namespace
     try:
         if options.run is _render:
             _render(options)
@@ -60,13 +63,13 @@ def _parser() -> argparse.ArgumentParser:
             command.add_argument("--backend", choices=backends.BACKENDS, default="kubernetes")
             command.add_argument("--timeout", type=_whole, default=20, help="seconds to wait for the first answer")
         if run not in (_render, _list):
-            command.add_argument("job", type=_name, metavar="JOB")
+            command.add_argument("job", type=_job, metavar="JOB", help="NAME, or NAMESPACE/NAME as in the log")
         return command
 
     render = add("render", _render, "print the Kubernetes objects for a manifest, with no cluster", output="yaml")
     render.add_argument("file", metavar="FILE")
     pairs: dict[str, Any] = {"action": "append", "default": [], "type": _pair, "metavar": "NAME=VALUE"}
-    render.add_argument("--set", help="a job argument, its value in YAML: nodes=4, env.LR=0.1", **pairs)
+    render.add_argument("--set", help="a job argument: nodes=4, env.LR=0.1, 'args=[a, b]'", **pairs)
     render.add_argument("--var", help="a variable for the file's Jinja: ds=2026-01-31, params.nodes=4", **pairs)
     add("list", _list, "list the jobs in a namespace", output="table")
     add("status", _status, "show a job's state and its nodes", output="table")
@@ -166,6 +169,10 @@ def _name(text: str) -> str:
     if not DNS_LABEL.fullmatch(text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a name of lower-case letters, digits and hyphens")
     return text
+
+
+def _job(text: str) -> list[str]:
+    return [_name(part) for part in text.split("/", 1)]
 
 
 def _whole(text: str) -> int:

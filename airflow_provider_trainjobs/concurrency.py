@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
+_importing = threading.Lock()
 _imported: dict[str, ModuleType] = {}  # sys.modules also lists what another thread is still loading
 
 
@@ -24,16 +25,17 @@ async def import_off_the_loop(name: str) -> ModuleType:
 
 def _import_uncollected(name: str) -> ModuleType:
     """An import makes enough objects to set off a full collection, which takes longer than the import itself."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        return import_module(name)
-    finally:
-        if not gc.get_freeze_count():  # files them as old, or the collection would merely come later
-            gc.freeze()
-            gc.unfreeze()
-        if was_enabled:
-            gc.enable()
+    with _importing:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            return import_module(name)
+        finally:
+            if not gc.get_freeze_count():  # files them as old, or the collection would merely come later
+                gc.freeze()
+                gc.unfreeze()
+            if was_enabled:
+                gc.enable()
 
 
 async def together(awaitables: Iterable[Awaitable[T]]) -> list[T]:

@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 import jinja2
-from airflow.sdk import get_current_context, macros
+from airflow.sdk import XComArg, get_current_context, macros
 from airflow.sdk.configuration import conf
 
-from airflow_provider_trainjobs import airflow_calls
+from airflow_provider_trainjobs import airflow_calls, backends
 from airflow_provider_trainjobs.concurrency import Background
 from airflow_provider_trainjobs.hooks import TrainJobHook
 from airflow_provider_trainjobs.lifecycle.preview import as_yaml, preview
@@ -18,7 +18,7 @@ from airflow_provider_trainjobs.model.diagnosis import Problem, invalid
 from airflow_provider_trainjobs.model.identity import Owner
 from airflow_provider_trainjobs.model.outcome import Goal
 from airflow_provider_trainjobs.model.plan import Site
-from airflow_provider_trainjobs.model.presets import TARGET_ARGUMENTS
+from airflow_provider_trainjobs.model.presets import JOB_ARGUMENTS, TARGET_ARGUMENTS
 
 
 def dry_run(operator: Any, given: Any) -> list[dict[str, Any]]:
@@ -27,6 +27,10 @@ def dry_run(operator: Any, given: Any) -> list[dict[str, Any]]:
     task = operator
     if not (ti and ti.task is operator):  # a running task's own fields are rendered already
         task = copy(operator)
+        for name in JOB_ARGUMENTS:
+            if not ti and name != "image" and isinstance(getattr(task, name), XComArg):
+                task.log.info("%s is another task's output, and is left out.", name)
+                setattr(task, name, None)
         try:
             task.render_template_fields(context)
         except jinja2.UndefinedError as error:
@@ -42,7 +46,7 @@ def dry_run(operator: Any, given: Any) -> list[dict[str, Any]]:
         job.arguments,
         owner,
         hook.namespace or _namespace(hook, task),
-        Site(local=hook.backend == "local"),
+        Site(local=backends.known(hook.backend) == "local"),
         now,
         try_number=ti.try_number if ti and task is operator else 1,
         detached=task.wait_until != Goal.FINISHED,
@@ -62,6 +66,7 @@ def _context(operator: Any, given: Any) -> dict[str, Any]:
     dates = {"logical_date": now, "ds": f"{now:%Y-%m-%d}", "ds_nodash": f"{now:%Y%m%d}", "ts": now.isoformat()}
     params = {**operator.params.dump(), **(given or {}).get("params", {})}
     task = {"dag": operator.get_dag(), "task": operator, "run_id": "dry_run", "macros": macros}
+    task["dag_run"] = {"run_id": "dry_run", "logical_date": now, "run_after": now, "conf": {}}
     return {**dates, **task, **(given or {}), "params": params}
 
 

@@ -103,6 +103,8 @@ class TrainJobOperator(BaseOperator):
         deferrable: bool | None = None,
         **kwargs: Any,
     ) -> None:
+        # Airflow would call a class, as in framework=Torch, with the context.
+        framework = framework() if isinstance(framework, type) else framework
         given = dict(locals())
         super().__init__(**kwargs)
         for name in (*JOB_ARGUMENTS, *TARGET_ARGUMENTS):
@@ -139,6 +141,9 @@ class TrainJobOperator(BaseOperator):
         from airflow_provider_trainjobs.assembly import Origin, assemble
         from airflow_provider_trainjobs.job_arguments import preset_arguments
 
+        choices = {"wait_until": tuple(Goal), "on_sigterm": ("keep", "stop")}
+        if wrong := [name for name, allowed in choices.items() if getattr(self, name) not in allowed]:
+            raise invalid(*(f"{name}: must be one of {', '.join(choices[name])}" for name in wrong))
         own = {name: getattr(self, name) for name in (*JOB_ARGUMENTS, *TARGET_ARGUMENTS, "deferrable")}
         origin = Origin(variables=context)
         if dag := self.get_dag():
@@ -155,9 +160,6 @@ class TrainJobOperator(BaseOperator):
 
     def execute(self, context: Context) -> Any:
         with typed_errors():
-            choices = {"wait_until": tuple(Goal), "on_sigterm": ("keep", "stop")}
-            if wrong := [name for name, allowed in choices.items() if getattr(self, name) not in allowed]:
-                raise invalid(*(f"{name}: must be one of {', '.join(choices[name])}" for name in wrong))
             job = self.assemble(context)
         for note in job.notes:
             self.log.info("Manifest field %s", note)

@@ -27,7 +27,7 @@ with DAG("ddp_in_steps"):
         image=IMAGE,
         nodes=2,
         files={"ddp.py": SCRIPT},
-        command=["python", "$(TRAINJOB_FILES_DIR)/ddp.py"],
+        command=["torchrun", "$(TRAINJOB_FILES_DIR)/ddp.py"],
         wait_until="submitted",
     )
     ready = TrainJobReadySensor(task_id="ready", job=submit.output)

@@ -8,4 +8,4 @@ with DAG("hello_training"):
     TrainJobOperator(
         task_id="train", framework="torch", image="localhost/train:1", nodes=2,
         files="training/ddp.py", command=["torchrun", "$(TRAINJOB_FILES_DIR)/ddp.py"],
-    )  # fmt: skip
+    )

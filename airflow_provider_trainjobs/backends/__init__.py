@@ -10,13 +10,17 @@ from airflow_provider_trainjobs.model.diagnosis import invalid
 BACKENDS = ("kubernetes", "local")
 
 
+def known(backend: str) -> str:
+    if backend not in BACKENDS:
+        raise invalid(f"backend: {backend!r} is not one of {', '.join(BACKENDS)}")
+    return backend
+
+
 @asynccontextmanager
 async def connect(
     backend: str, cluster: Cluster, namespace: str | None, *, shared: bool = False
 ) -> AsyncIterator[Backend]:
     """With `shared`, all jobs of this event loop are watched together, as suits a triggerer."""
-    if backend not in BACKENDS:
-        raise invalid(f"backend: {backend!r} is not one of {', '.join(BACKENDS)}")
-    module = await import_off_the_loop(f"{__name__}.{backend}.backend")
+    module = await import_off_the_loop(f"{__name__}.{known(backend)}.backend")
     async with module.connect(cluster, namespace, shared) as connected:
         yield connected

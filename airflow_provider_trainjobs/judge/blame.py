@@ -119,7 +119,7 @@ def _cause(pod: PodView, node: str, attempt: Attempt, words: LastWords) -> Diagn
         return Diagnosis(Kind.OUT_OF_MEMORY, f"{node} ran out of memory.", (f"OOMKilled, {limit}",), remedy)
     if pod.failure:
         return Diagnosis(Kind.EXITED, f"{node} was ended by its machine.", (pod.failure,), "raise the limit it names.")
-    if not pod.exit or is_interrupted(pod):
+    if not pod.exit or is_interrupted(pod) or (note and note.stopped_by == "peer"):
         return Diagnosis(Kind.EXITED, f"{node} raised an error.", ("slow to exit",), "fix the error above.")
     if note and note.gave_up:
         return Diagnosis(Kind.CANNOT_START, f"{node} cannot start: {note.text}", ("before the command ran",))

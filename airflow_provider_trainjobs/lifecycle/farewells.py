@@ -7,6 +7,7 @@ from contextlib import aclosing, suppress
 from msgspec.structs import replace
 
 from airflow_provider_trainjobs.backends.base import Backend, LogUnavailableError
+from airflow_provider_trainjobs.judge.result import inline_result, wrote_result
 from airflow_provider_trainjobs.lifecycle.log_lines import END_MARK, is_mark, lines_of
 from airflow_provider_trainjobs.model.diagnosis import Problem
 from airflow_provider_trainjobs.model.identity import attempt_name
@@ -33,8 +34,12 @@ class Farewells:
         ended = self._streams_ended.setdefault(pod.uid, set())
         ended.add(stream)
         if len(ended) == 2:  # until both have, the log may lack its last lines
-            self._exits[pod.uid] = Exit(TRAINER, 0, message=note, at=self._backend.now())
-            self._on_news()
+            header, _, result = note.rpartition(" hex=")
+            message = f"{header}\n{bytes.fromhex(result).decode(errors='replace')}"
+            end = Exit(TRAINER, 0, message=message, at=self._backend.now())
+            if not wrote_result(gone := replace(pod, exit=end)) or inline_result(gone) is not None:
+                self._exits[pod.uid] = end
+                self._on_news()
 
     def listen(self, attempt: Attempt) -> None:
         """Node 0's log is followed anyway. Once it has ended, the others are about to."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections.abc import Awaitable
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -223,7 +224,7 @@ class _Follower:
                 return None
         await self._logs.drain(attempt)
         if attempt.record.detached:  # its teardown may be a long way off
-            await stop_helpers(self._backend, attempt)
+            await self._if_allowed(stop_helpers(self._backend, attempt))
         candidates = [pod for pod in attempt.pods if pod.exit and (pod.rank == 0 or attempt.record.min_nodes)]
         try:
             author = next(filter(wrote_result, reversed(candidates)), None)
@@ -262,7 +263,8 @@ class _Follower:
         if self._in_charge or half_stopped:
             if attempt.record.keep_failed_for:
                 await await_failed_pods(self._backend, self._feed)
-            await halt(self._backend, attempt, ending)
+            halting = halt(self._backend, attempt, ending)
+            await (halting if self._in_charge else self._if_allowed(halting))
         if ending.restarts is None:
             self._chronicle.enter(State.FAILED, diagnosis.summary, now)  # a long log must not hold the verdict back
         await self._logs.drain(attempt)
@@ -282,6 +284,13 @@ class _Follower:
             await restart(self._backend, self._feed, replace(attempt.leader, ending=ending), say)
             self._feed.wake()
         return None
+
+    async def _if_allowed(self, stopping: Awaitable[None]) -> None:
+        """A courtesy of a watcher that is not in charge, which must not cost it the verdict."""
+        try:
+            await stopping
+        except Problem as problem:
+            self._chronicle.say(f"The job's remaining nodes could not be stopped: {problem.diagnosis.summary}")
 
     def _failed(self, diagnosis: Diagnosis | None) -> Outcome:
         history, now = self._chronicle.history, self._backend.now()

@@ -20,6 +20,8 @@ MAX_FOLLOWED_NODES = 128
 BURST_LINES = 20_000
 LINES_PER_SECOND = 200
 _LINES_AFTER_A_GAP = 100
+_LINES_BEFORE_THE_MARK = 10  # the shell or the loader may complain first
+_ROTATED = "the node rotated its log"
 _DRAIN_SECONDS = 120
 _FROZEN_SECONDS = 20
 _HAND_OVER_SECONDS = 5
@@ -34,6 +36,7 @@ class LogForwarder:
         self._streams: dict[str, asyncio.Task[None]] = {}
         self._budget, self._budget_at = float(BURST_LINES), (0.0, 0.0)
         self._flooded: set[str] = set()
+        self._unmarked_since: dict[str, str] = {}
         self.problem: Problem | None = None
 
     def follow(self, attempt: Attempt) -> None:
@@ -81,6 +84,7 @@ class LogForwarder:
                     cursor = self._chronicle.cursor(pod.uid)
                     try:
                         if await self._read(pod, attempt, follow=False):
+                            self._note_lost_beginning(pod)
                             return
                     except (LogUnavailableError, Problem) as error:
                         failures, trouble = failures + (cursor == self._chronicle.cursor(pod.uid)), str(error)
@@ -97,7 +101,7 @@ class LogForwarder:
         allowance = _LINES_AFTER_A_GAP if flooded else 0
         chunks = self._backend.log(pod, TRAINER, since=cursor, tail=allowance or None, follow=follow)
         count, read_at = 0, math.inf
-        awaits_first_line = not cursor and attempt.record.role_by_rank[pod.rank].wrapped
+        from_the_start = shown and not cursor and attempt.record.role_by_rank[pod.rank].wrapped
         async with aclosing(lines_of(chunks, self._hide, with_marks=True)) as lines:
             async for stamp, text in lines:
                 # A log resumes to the second, so its first lines have been passed on already.
@@ -109,11 +113,16 @@ class LogForwarder:
                     # This process stood still. If another has the job by now, let that be found out first.
                     await asyncio.sleep(_HAND_OVER_SECONDS)
                 read_at = now
-                if shown and (cursor or (awaits_first_line and text != START_MARK)):
-                    why = f"over {LINES_PER_SECOND} lines a second" if flooded else "the node rotated its log"
-                    span = f"from {cursor or 'the start'} to {stamp}"
-                    self._chronicle.say(f"[node {pod.rank}] [lines {span} were skipped: {why}]")
-                cursor, awaits_first_line, count = "", False, count + 1
+                if from_the_start and not count:
+                    self._unmarked_since[pod.uid] = stamp
+                if text == START_MARK:
+                    self._unmarked_since.pop(pod.uid, None)
+                elif count >= _LINES_BEFORE_THE_MARK:
+                    self._note_lost_beginning(pod)
+                if cursor and shown:
+                    why = f"over {LINES_PER_SECOND} lines a second" if flooded else _ROTATED
+                    self._note_gap(pod, cursor, stamp, why)
+                cursor, count = "", count + 1
                 if not self._spend(1 + len(text) / 500, printed_at) and count > allowance:
                     self._flooded.add(pod.uid)
                     return False
@@ -123,6 +132,13 @@ class LogForwarder:
                 if count % 50 == 0:
                     await self._chronicle.catch_up()
         return True
+
+    def _note_lost_beginning(self, pod: PodView) -> None:
+        if first := self._unmarked_since.pop(pod.uid, None):
+            self._note_gap(pod, "the start", first, _ROTATED)
+
+    def _note_gap(self, pod: PodView, since: str, until: str, why: str) -> None:
+        self._chronicle.say(f"[node {pod.rank}] [lines from {since} to {until} were skipped: {why}]")
 
     def _spend(self, lines: float, printed_at: float) -> bool:
         # Only time that passes both here and in the log counts, or a slow reader would trail a flood for ever.

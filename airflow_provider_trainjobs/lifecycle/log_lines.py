@@ -18,9 +18,8 @@ Hide = Callable[[str], str]
 START_MARK = "trainjob-log/1"
 END_MARK = "trainjob-end/1 "
 MARKS_AT_THE_END = 3
-_MARK = re.compile(
-    rf"(?:^{START_MARK}|{END_MARK}\S+ (?:out|err) trainjob/1(?: \w+=\S*){{5}}|{RESULT_MARKER}[0-9a-f]+)$"
-)
+_END = END_MARK + r"\S+ (?:out|err) trainjob/1(?: \w+=\S*){5} hex=(?:[0-9a-f]{2})*"
+_MARK = re.compile(f"(?:^{START_MARK}|{_END}|{RESULT_MARKER}[0-9a-f]+)$")
 MAX_LINE_CHARACTERS = 8 * 1024
 # More than is shown, so that a secret which straddles the cut is still recognised.
 _MAX_PENDING_BYTES = 64 * 1024

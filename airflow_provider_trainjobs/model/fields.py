@@ -36,7 +36,15 @@ def _as_quantity(value: Any) -> str:
     return str(value)
 
 
+def _is_enough_memory(quantity: str) -> str:
+    if 0 < amount(quantity) < 2**20:
+        raise ValueError(f'{quantity} is under 1Mi, as the unit is bytes; write "512Mi" or "16Gi"')
+    return quantity
+
+
 def _as_seconds(value: Any) -> Any:
+    if isinstance(value, str) and value[-1:].isalpha():
+        raise ValueError("must be seconds or a timedelta")
     return value.total_seconds() if isinstance(value, timedelta) else value
 
 
@@ -73,6 +81,7 @@ def _text(pattern: str, requirement: str) -> AfterValidator:
 Text = Annotated[str, BeforeValidator(as_text), AfterValidator(_fits_a_process)]
 Words = Annotated[tuple[Text, ...], BeforeValidator(_as_words)]
 Quantity = Annotated[str, BeforeValidator(_as_quantity)]
+Memory = Annotated[Quantity, AfterValidator(_is_enough_memory)]
 Seconds = Annotated[float, BeforeValidator(_as_seconds), Field(ge=0, allow_inf_nan=False)]
 Timeout = Annotated[Seconds, Field(gt=0)]
 Count = Annotated[int, Field(ge=0)]

@@ -45,10 +45,10 @@ class PodShape(Frozen):
     procs_per_node: f.Positive | None = None
     gpus_per_node: f.Count | None = None
     cpu_per_node: f.Quantity | None = None
-    memory_per_node: f.Quantity | None = None
+    memory_per_node: f.Memory | None = None
     gpu_resource: str = "nvidia.com/gpu"
     extra_resources: dict[str, f.Quantity] = {}
-    shm_size: f.Quantity | None = None
+    shm_size: f.Memory | None = None
     env: dict[f.VariableName, f.Text] = {}
     volumes: dict[f.MountPath, f.ObjectName | dict[str, Any]] = {}
     node_selector: dict[str, f.LabelValue] = {}

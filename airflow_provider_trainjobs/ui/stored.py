@@ -38,7 +38,8 @@ def read_try(session: Session, ti: TaskInstance) -> TaskTry:
         key=HISTORY_KEY, dag_ids=ti.dag_id, run_id=ti.run_id, task_ids=ti.task_id, map_indexes=ti.map_index, **which
     )
     found = TaskTry(ti.try_number, str(ti.state or "cleared"), ti.end_date.timestamp() if ti.end_date else None)
-    if entry := session.scalars(query).first():
+    entry: Any = session.scalars(query).first()  # its type differs between Airflow's releases
+    if entry:
         found.saved_at = entry.timestamp.timestamp()
         try:
             found.history = msgspec.json.decode(entry.value, type=History)

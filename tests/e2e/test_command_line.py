@@ -43,7 +43,7 @@ def test_list_status_logs_and_delete(namespace, command, trainjobs):
         finally:
             follower.kill()
     assert trainjobs("logs", job, "--tail", "1") == "third\n"
-    assert "succeeded" in trainjobs("status", job)
+    assert "succeeded" in trainjobs("status", f"{namespace.name}/{job}")
     assert job in trainjobs("delete", job)
     namespace.assert_empty()
     assert f"There is no training job {job}" in trainjobs("delete", job, code=1)

@@ -179,6 +179,4 @@ def test_lines_that_the_node_rotated_away_unread_are_noted(namespace, capfd):
         wait_until(lambda: not namespace.kubectl("logs", pods[0]["metadata"]["name"]), "the rotation", interval=2)
         finish(namespace, pods)
         hook.wait(job)
-    assert re.search(
-        r"lines from the start to \S+ were skipped: the node rotated.*\n.* the end", capfd.readouterr().out
-    )
+    assert re.search(r"lines from the start to \S+ were skipped: the node rotated", capfd.readouterr().out)

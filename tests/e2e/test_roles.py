@@ -2,11 +2,12 @@
 
 import contextlib
 import json
+from datetime import datetime, timedelta
 
 import pytest
 
 from airflow_provider_trainjobs import Paddle, Role, TrainJobFailedError
-from tests.harness.dags import BUSYBOX, TRAIN, python, shell, start
+from tests.harness.dags import BUSYBOX, TRAIN, pods_of_job, python, shell, start
 from tests.harness.frameworks import PATIENCE, result_of, submitted
 from tests.harness.waiting import wait_until
 
@@ -78,17 +79,20 @@ def test_a_helper_in_its_own_job_outlasts_a_long_training_and_ends_after_a_faile
 @pytest.mark.parametrize("ending", ["succeeds", pytest.param("fails", marks=pytest.mark.slow)])
 def test_nodes_of_other_jobs_hear_how_a_node_ended(namespace, ending):
     """The master outlives a worker that succeeds, and not one that fails. Nobody watches."""
-    lasts = "sleep 12; echo 1 >$TRAINJOB_RESULT_FILE" if ending == "succeeds" else "exec sleep 3600"
+    lasts = "sleep 8; echo 1 >$TRAINJOB_RESULT_FILE" if ending == "succeeds" else "exec sleep 3600"
     roles = {
         "master": Role(command=["sh", "-c", lasts], memory_per_node="64Mi"),
         "ps": Role(command=SERVE, memory_per_node="48Mi"),
     }
-    job = shell(f"exit {3 * (ending == 'fails')}", nodes=1, image=TRAIN, roles=roles)
+    job = shell(f"sleep 3; exit {3 * (ending == 'fails')}", nodes=1, image=TRAIN, roles=roles)
     with submitted(namespace, **job) as (hook, job):
         assert len(namespace.get("jobs")) == 3
         wait_for_every_pod_to_end(namespace)
-        [helper] = [pod for pod in namespace.pods() if "-ps-" in pod["metadata"]["name"]]
-        note = helper["status"]["containerStatuses"][0]["state"]["terminated"]["message"]
+        pods = pods_of_job(namespace, job)
+        ends = [pods[rank]["status"]["containerStatuses"][0]["state"]["terminated"] for rank in (0, 2)]
+        master_end, helper_end = (datetime.fromisoformat(end["finishedAt"]) for end in ends)
+        assert helper_end - master_end < timedelta(seconds=30)  # DNS alone would take longer to be believed
+        note = ends[1]["message"]
         assert f"stopped={'leader' if ending == 'succeeds' else 'peer'}" in note
         if ending == "succeeds":
             assert hook.wait(job) == 1

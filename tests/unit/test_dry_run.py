@@ -1,12 +1,13 @@
 """What an operator would submit, after Airflow's own rendering."""
 
+import runpy
 from datetime import timedelta
 from pathlib import Path
 
 import pytest
 from airflow.sdk import DAG, task
 
-from airflow_provider_trainjobs import TrainJobInvalidError, TrainJobOperator
+from airflow_provider_trainjobs import Torch, TrainJobInvalidError, TrainJobOperator
 
 MANIFESTS = Path(__file__).resolve().parents[1] / "manifests"
 JOB = {"task_id": "train", "framework": "torch", "image": "image", "namespace": "space"}
@@ -72,3 +73,32 @@ def test_what_only_a_run_knows_is_asked_for():
     with pytest.raises(TrainJobInvalidError, match="'data_interval_end' is undefined; pass it"):
         operator.dry_run()
     assert trainer_of(operator.dry_run({"data_interval_end": "then"}))["args"][1:] == ["then"]
+
+
+def test_a_framework_may_be_named_by_its_class():
+    with DAG("dag"):
+        operator = TrainJobOperator(**{**JOB, "framework": Torch}, command=["train"])
+    assert "MASTER_ADDR" in {each["name"] for each in trainer_of(operator.dry_run())["env"]}
+
+
+def test_the_quickstarts_example_has_a_dry_run():
+    train = runpy.run_path(str(MANIFESTS.parents[1] / "dags/ddp_daily.py"))["train"]
+    train.namespace = "space"
+    assert "<output-of-storage>" in trainer_of(train.dry_run())["args"]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        ({"backend": "k8s"}, "backend: 'k8s' is not one of"),
+        ({"wait_until": "done"}, "wait_until: must be one of"),
+        ({"memory_per_node": 16}, "memory_per_node: 16 is under 1Mi"),
+        ({"memory_per_node": "512m"}, "memory_per_node: 512m is under 1Mi"),
+        ({"startup_timeout": "10m"}, "startup_timeout: must be seconds or a timedelta"),
+    ],
+)
+def test_a_dry_run_refuses_what_the_task_would(mistake, message):
+    with DAG("dag"):
+        operator = TrainJobOperator(**{**JOB, **mistake}, command=["train"])
+    with pytest.raises(TrainJobInvalidError, match=message):
+        operator.dry_run()

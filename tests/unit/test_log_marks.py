@@ -10,11 +10,11 @@ from airflow_provider_trainjobs.lifecycle.log_lines import lines_of
 from airflow_provider_trainjobs.model.snapshot import PodView, Snapshot
 
 POD = PodView(name="job-a2-1-abcde", uid="uid", job="job", attempt=2, rank=1, created_at=0)
-NOTE = "trainjob/1 began=1 ended=2 stopped= oom_kills=0 result=-1"
+NOTE = "trainjob/1 began=1 ended=2 stopped= oom_kills=0 result=2"
 
 
-def end(stream, node="job-a2/1"):
-    return f"trainjob-end/1 {node} {stream} {NOTE}"
+def end(stream, node="job-a2/1", result="42"):
+    return f"trainjob-end/1 {node} {stream} {NOTE} hex={result.encode().hex()}"
 
 
 def shown(*lines):
@@ -44,12 +44,13 @@ def test_text_that_resembles_a_mark_stays_text():
         ([end("out"), end("out")], False),
         ([end("out", "job-a1/1"), end("err", "job-a1/1")], False),
         ([end("out", "job-a2/0"), end("err", "job-a2/0")], False),
+        ([end("out", result=""), end("err", result="")], False),
     ],
-    ids=["both streams", "one stream twice", "an earlier attempt's", "another node's"],
+    ids=["both streams", "one stream twice", "an earlier attempt's", "another node's", "without its result"],
 )
 def test_a_node_has_ended_when_both_its_streams_say_so(lines, ended):
     farewells = Farewells(SimpleNamespace(now=lambda: 5), lambda: None)
     for line in lines:
         farewells.hear(POD, line)
     ahead = farewells.added_to(Snapshot([], [POD]))
-    assert (ahead and ahead.pods[0].exit.message) == (NOTE if ended else None)
+    assert (ahead and ahead.pods[0].exit.message) == (f"{NOTE}\n42" if ended else None)

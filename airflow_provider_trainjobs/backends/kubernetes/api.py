@@ -52,7 +52,7 @@ class ApiError(Exception):
     def problem(self) -> Problem:
         if right := self.missing_right:
             summary = f"Airflow's Kubernetes identity lacks the right to {right[1]} {right[2]}."
-            remedy = "grant it; the project's Helm chart has the whole Role."
+            remedy = "grant it; install the project's Helm chart in this namespace, with that user among its subjects."
             return Problem(Kind.FORBIDDEN, summary, details=[self.message], remedy=remedy)
         if self.code == 401:
             remedy = "renew the connection's credentials, or check that its exec plugin runs here."

@@ -55,6 +55,9 @@ def load(cluster: Cluster) -> Credentials:
 def _configure(cluster: Cluster, configuration: Configuration) -> str | None:
     named = cluster.kube_config or cluster.kube_config_path
     if cluster.in_cluster or (not named and _NAMESPACE_FILE.exists()):
+        if not _NAMESPACE_FILE.exists():
+            summary = "The Kubernetes connection sets in_cluster, but this process has no pod's service account."
+            raise Problem(Kind.UNAUTHORIZED, summary, remedy="replace in_cluster with kube_config_path or kube_config.")
         incluster_config.load_incluster_config(configuration)
         return _NAMESPACE_FILE.read_text().strip()
     if cluster.kube_config:
@@ -74,5 +77,6 @@ def _unusable(reason: str) -> Problem:
     return Problem(
         Kind.UNAUTHORIZED,
         f"The Kubernetes connection cannot be used: {reason}",
-        remedy="give the connection in_cluster, kube_config_path or kube_config, and a context that exists.",
+        remedy="give the connection in_cluster, kube_config_path or kube_config (or `trainjobs` --kubeconfig), "
+        "and a context that exists.",
     )

@@ -80,7 +80,8 @@ tj_stop() {
 tj_await_orphans() {
   [ $$ = 1 ] || return 0
   kill -TERM -1 2>/dev/null
-  while kill -0 -1 2>/dev/null; do tj_nap 0.1; done
+  tj_deadline=$(($(date +%s) + tj_grace_seconds))
+  while kill -0 -1 2>/dev/null && [ "$(date +%s)" -le $tj_deadline ]; do tj_nap 0.1; done
 }
 
 tj_child='' tj_code='' tj_stopped=''
@@ -117,6 +118,6 @@ while
 do :; done
 tj_child=
 tj_ended=$(date +%s.%N)
-[ "$tj_stopped" != signal ] || tj_await_orphans
+case $tj_stopped in signal | peer) tj_await_orphans ;; esac
 tj_after_command
 tj_finish "$tj_code"

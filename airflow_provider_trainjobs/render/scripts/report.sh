@@ -23,6 +23,8 @@ tj_count_oom_kills() {
   done
 }
 
+tj_result_in_hex() { [ "$tj_size" -lt 0 ] || od -An -v -tx1 "$TRAINJOB_RESULT_FILE" | tr -d ' \n'; }
+
 tj_finish() {
   tj_code=$1 tj_size=-1
   case $tj_stopped in
@@ -40,10 +42,12 @@ tj_finish() {
     [ "$tj_size" -lt 0 ] || [ "$tj_size" -gt 1500 ] || cat "$TRAINJOB_RESULT_FILE"
   } >"$tj_note_file"
   # A termination message is small, and smaller still when the pod has many containers.
-  if [ "$tj_size" -gt 0 ] && [ "$tj_size" -le "$tj_max_result_bytes" ]; then
-    printf 'trainjob-result/1 %s\n' "$(od -An -v -tx1 "$TRAINJOB_RESULT_FILE" | tr -d ' \n')"
+  if [ "$tj_size" -gt 500 ] && [ "$tj_size" -le "$tj_max_result_bytes" ]; then
+    printf 'trainjob-result/1 %s\n' "$(tj_result_in_hex)"
   fi
-  if [ "$tj_code:$tj_stopped:$tj_elastic" = 0::0 ]; then
+  # Not after a long line, which the runtime stores in parts: a line on the other stream could land between them.
+  if [ "$tj_code:$tj_stopped:$tj_elastic" = 0::0 ] && [ "$tj_size" -le 1500 ]; then
+    tj_note="$tj_note hex=$(tj_result_in_hex 2>/dev/null)"
     echo "trainjob-end/1 $tj_attempt/$TRAINJOB_NODE_RANK out $tj_note"
     echo "trainjob-end/1 $tj_attempt/$TRAINJOB_NODE_RANK err $tj_note" >&2
   fi
