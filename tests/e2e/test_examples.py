@@ -38,6 +38,7 @@ def test_the_daily_training_hands_its_loss_on(example, namespace):
     namespace.assert_empty()
 
 
+@pytest.mark.slow
 def test_submit_ready_done_delete(example, namespace):
     run = example("ddp_in_steps").wait(timeout=180)
     assert run.xcom("done")["world_size"] == 2

@@ -33,7 +33,7 @@ def test_the_job_is_decided_by_every_rank(airflow, namespace):
             late_failure=shell(only_on(1, "sleep 3; echo the last shard is bad; exit 1", "true")),
             late_success=shell(only_on(1, "sleep 3; echo written", "true"), log_ranks="all"),
             starved=shell(
-                only_on(2, "tail /dev/zero; exit 1", "echo fine; sleep 600"), nodes=3, memory_per_node="64Mi"
+                only_on(2, "sleep 3; tail /dev/zero; exit 1", "echo fine; sleep 600"), nodes=3, memory_per_node="64Mi"
             ),
         ),
     )

@@ -25,11 +25,11 @@ RUNNING = f"""{REPORT}
 """
 FAILING = f"""
     echo 'TRAINJOB_METRICS {{"{MARKUP}": 1, "loss": NaN}}'
-    if [ $TRAINJOB_NODE_RANK = 1 ]; then sleep 1; echo '{MARKUP}'; exit 3; fi; sleep 600 & wait
+    if [ $TRAINJOB_NODE_RANK = 1 ]; then sleep 3; echo '{MARKUP}'; exit 3; fi; sleep 600 & wait
 """
 RESTARTING = f"""{REPORT}
     if [ $TRAINJOB_ATTEMPT != 1 ]; then report 11 40; exit; fi
-    report 1 20; if [ $TRAINJOB_NODE_RANK = 1 ]; then sleep 1; exit 75; fi; sleep 600 & wait
+    report 1 20; if [ $TRAINJOB_NODE_RANK = 1 ]; then sleep 3; exit 75; fi; sleep 600 & wait
 """
 
 
