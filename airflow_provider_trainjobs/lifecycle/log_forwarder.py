@@ -23,7 +23,7 @@ _LINES_AFTER_A_GAP = 100
 _LINES_BEFORE_THE_MARK = 10  # the shell or the loader may complain first
 _ROTATED = "the node rotated its log"
 _DRAIN_SECONDS = 120
-_FROZEN_SECONDS = 20
+_FROZEN_SECONDS = 5
 _HAND_OVER_SECONDS = 5
 
 
@@ -108,11 +108,11 @@ class LogForwarder:
                 if cursor and stamp[:19] <= cursor[:19] and (not flooded or stamp <= cursor):
                     cursor = "" if stamp == cursor else cursor
                     continue
-                printed_at, now = datetime.fromisoformat(stamp).timestamp(), self._backend.now()
-                if follow and now - max(read_at, printed_at) > _FROZEN_SECONDS:
+                printed_at = datetime.fromisoformat(stamp).timestamp()
+                if follow and self._backend.now() - max(read_at, printed_at) > _FROZEN_SECONDS:
                     # This process stood still. If another has the job by now, let that be found out first.
                     await asyncio.sleep(_HAND_OVER_SECONDS)
-                read_at = now
+                read_at = self._backend.now()
                 if from_the_start and not count:
                     self._unmarked_since[pod.uid] = stamp
                 if text == START_MARK:
