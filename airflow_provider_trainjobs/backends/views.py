@@ -207,7 +207,7 @@ def pod_view(pod: Resource) -> PodView | None:
         finished=status.phase in ("Succeeded", "Failed"),
         failure=ending if own_fault and not disruption else "",
         disruption=f"{disruption.reason}: {disruption.message}" if disruption else "" if own_fault else ending,
-        unreachable=deletion is not None and (marked_unready or never_heard_of),
+        unreachable=(given_up or deletion is not None) and (marked_unready or never_heard_of),
         deleted_at=None if deletion is None else deletion - meta.deletion_grace_period_seconds,
         peers_digest=meta.annotations.peers_digest,
     )

@@ -58,7 +58,8 @@ class LogForwarder:
     async def drain(self, attempt: Attempt) -> None:
         """Reads the rest afresh, because a stream may lag or hang, and the verdict must not wait for one."""
         await self.stop()
-        await together(self._drain(pod, attempt) for pod in followed(attempt) if pod.running_since and not pod.gone)
+        readable = (pod for pod in followed(attempt) if pod.running_since and not (pod.gone or pod.unreachable))
+        await together(self._drain(pod, attempt) for pod in readable)
 
     async def _stream(self, pod: PodView, attempt: Attempt) -> None:
         pause = 0.1

@@ -104,7 +104,7 @@ def _is_unready(pod):
 
 
 def modes(bench):
-    """From the last pod's exit until the task has succeeded."""
+    """From the last exit in the pods' status until the task has succeeded, which may come first."""
     airflow = bench.airflow
     yield "interface", "s"
     with bench.namespace() as namespace:
@@ -123,6 +123,7 @@ def modes(bench):
         for name, body in bodies.items():
             with watch_pods(namespace, bench.folder) as seen:
                 run = start(airflow, namespace, body).wait()
+                time.sleep(2)
                 yield name, moment(run.task("wait")["end_date"]) - exits(seen)[-1][0]
         for count in (10, 100):
             namespace.kubectl("delete", "jobs", "--all")
