@@ -40,6 +40,11 @@ class Template:
                 f"manifest: line {error.lineno} is not valid Jinja: {error.message}. "
                 "Put {% raw %} and {% endraw %} around text that is not meant for Jinja"
             ) from None
+        except jinja2.UndefinedError as error:
+            raise invalid(
+                f"manifest: its Jinja cannot be rendered: {error}. A task has Airflow's variables, such as `params`; "
+                "give them to `trainjobs render` with --var"
+            ) from None
         except (jinja2.TemplateError, ArithmeticError, TypeError, ValueError) as error:
             raise invalid(f"manifest: its Jinja cannot be rendered: {error}") from None
 

@@ -7,7 +7,7 @@ from datetime import date, timedelta
 from pathlib import PurePath, PurePosixPath
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
 
 from airflow_provider_trainjobs.model.quantities import amount
 
@@ -96,6 +96,11 @@ MountPath = Annotated[str, _text(r"/[^:\0]+", "must be an absolute path")]
 VariableName = Annotated[str, _text(r"[-._a-zA-Z][-._a-zA-Z0-9]*", "is not a valid variable name")]
 ObjectName = Annotated[str, _text(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?", "is not a valid Kubernetes name")]
 ObjectNames = Annotated[tuple[ObjectName, ...], BeforeValidator(_as_list)]
+# Told apart first, so that an error is about the form that was meant. Brackets keep a tag out of the error's path.
+Volume = Annotated[
+    Annotated[ObjectName, Tag("[claim]")] | Annotated[dict[str, Any], Tag("[source]")],
+    Discriminator(lambda value: "[claim]" if isinstance(value, str) else "[source]"),
+]
 RoleName = Annotated[
     str, _text(r"[a-z]([-a-z0-9]{0,10}[a-z0-9])?", "must be at most 12 lower-case letters, digits and hyphens")
 ]

@@ -11,6 +11,12 @@ from airflow_provider_trainjobs.model.quantities import amount, readable
 
 TRAINER = "trainer"
 WORKER = "worker"
+# Kubernetes has these as lists, and so people pass lists.
+_MAPPING_FORMS = {
+    "env": '{"NAME": "value"}',
+    "secret_env": '{"NAME": {"variable": "key"}}',
+    "volumes": '{"/mount/path": "claim-name"}',
+}
 
 
 class Frozen(BaseModel):
@@ -50,7 +56,7 @@ class PodShape(Frozen):
     extra_resources: dict[str, f.Quantity] = {}
     shm_size: f.Memory | None = None
     env: dict[f.VariableName, f.Text] = {}
-    volumes: dict[f.MountPath, f.ObjectName | dict[str, Any]] = {}
+    volumes: dict[f.MountPath, f.Volume] = {}
     node_selector: dict[str, f.LabelValue] = {}
     tolerations: tuple[dict[str, Any], ...] = ()
     pod_patch: dict[str, Any] = {}
@@ -240,6 +246,11 @@ def problems_of(error: ValidationError, prefix: str = "") -> list[str]:
     lines = []
     for item in error.errors(include_input=False, include_url=False):
         path = ".".join(str(part) for part in item["loc"] if "[" not in str(part))
-        message = "is not a known argument" if item["type"] == "extra_forbidden" else item["msg"]
-        lines.append(f"{prefix}{path}: {message.removeprefix('Value error, ')}")
+        form = _MAPPING_FORMS.get(path.rpartition(".")[2])
+        plainer = {
+            "extra_forbidden": "is not a known argument",
+            "dict_type": f"must be a dict, such as {form}" if form else "must be a dict",
+            "tuple_type": "must be a list",
+        }
+        lines.append(f"{prefix}{path}: {plainer.get(item['type'], item['msg']).removeprefix('Value error, ')}")
     return list(dict.fromkeys(lines))

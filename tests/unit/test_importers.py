@@ -200,6 +200,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ("", "holds nothing"),
         ("a: b\n c: d", "not valid YAML on line 2"),
         ("a: {{ missing }}", "'missing' is undefined"),
+        ("a: {{ params.size }}", "`trainjobs render` with --var"),
         ("a: {{ .Values.x }}", "line 1 is not valid Jinja"),
         (b"a: caf\xe9\n", "save it as UTF-8"),
         (BOMB, "over 100,000 values"),
