@@ -6,7 +6,7 @@ import json
 import os
 import sys
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -150,7 +150,7 @@ async def _logs(options: argparse.Namespace, backend: Backend, found: list[inspe
     if options.follow:
         lines = inspect.followed_lines(backend, options.job, options.rank, tail=options.tail)
     else:
-        lines = inspect.log_lines(backend, options.job, options.rank, _no_secrets, tail=options.tail)
+        lines = inspect.log_lines(backend, options.job, options.rank, tail=options.tail)
     async for line in lines:
         print(line, flush=options.follow)
 
@@ -158,11 +158,6 @@ async def _logs(options: argparse.Namespace, backend: Backend, found: list[inspe
 async def _delete(options: argparse.Namespace, backend: Backend, found: list[inspect.JobStatus]) -> None:
     await delete(backend, options.job, _say, wait=not options.no_wait)
     print(f"Deleted training job {backend.namespace}/{options.job}.")
-
-
-async def _no_secrets(sources: Sequence[Mapping[str, str]]) -> list[str]:
-    """Only Airflow knows the values to hide."""
-    return []
 
 
 def _name(text: str) -> str:

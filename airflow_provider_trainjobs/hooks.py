@@ -139,8 +139,8 @@ class TrainJobHook(BaseHook):
         """One node's lines so far."""
 
         async def run(backend: Backend, name: str) -> list[str]:
-            secrets = TaskAudience(self.log).secrets
-            return [line async for line in inspect.log_lines(backend, name, rank, secrets, tail=tail)]
+            secrets = TaskAudience(self.log).secret
+            return [line async for line in inspect.log_lines(backend, name, rank, tail=tail, secrets=secrets)]
 
         return self._run(run, job)
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
@@ -52,17 +52,13 @@ class TaskAudience:
             # As text: Airflow's serializer would walk every point, and gives some keys a meaning of its own.
             await ask(BaseXCom.set, HISTORY_KEY, msgspec.json.encode(history).decode(), **self._coordinates())
 
-    async def secrets(self, sources: Sequence[Mapping[str, str]]) -> list[str]:
-        values = []
-        for source in sources:
-            for pause in _SECRET_PAUSES:  # an outage of a secrets backend looks like a missing value
-                await asyncio.sleep(pause)
-                with suppress(LookupError):
-                    values.append(await ask(read_secret, source))
-                    break
-            else:
-                self._log.warning("%s is no longer in Airflow, so its value cannot be hidden from this log.", source)
-        return values
+    async def secret(self, source: Mapping[str, str]) -> str | None:
+        for pause in _SECRET_PAUSES:  # an outage of a secrets backend looks like a missing value
+            await asyncio.sleep(pause)
+            with suppress(LookupError):
+                return await ask(read_secret, source)
+        self._log.warning("%s is no longer in Airflow, so its value cannot be hidden from this log.", source)
+        return None
 
     def _coordinates(self) -> dict[str, Any]:
         ti = self._ti

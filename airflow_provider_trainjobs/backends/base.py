@@ -69,6 +69,9 @@ class Backend(Protocol):
     async def objects(self, leader: JobView) -> list[Manifest] | None:
         """An attempt's objects as stored, Secrets without their data, or None if any has gone."""
 
+    async def secret_data(self, leader: JobView) -> Mapping[str, str]:
+        """The job's own Secret, in base64. Empty if it has gone or may not be read."""
+
     async def patch(self, job: JobView, patch: Manifest, *, if_unchanged: bool = False) -> bool: ...
 
     async def mark_resumed(self, leader: JobView) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from datetime import datetime
 from typing import Protocol
@@ -30,8 +30,8 @@ class Audience(Protocol):
 
     async def save(self, history: History) -> None: ...
 
-    async def secrets(self, sources: Sequence[Mapping[str, str]]) -> list[str]:
-        """The values that no line may show."""
+    async def secret(self, source: Mapping[str, str]) -> str | None:
+        """Its present value in Airflow."""
 
 
 class Chronicle:

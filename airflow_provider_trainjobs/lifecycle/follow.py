@@ -20,6 +20,7 @@ from airflow_provider_trainjobs.lifecycle.log_forwarder import LogForwarder
 from airflow_provider_trainjobs.lifecycle.log_lines import hider
 from airflow_provider_trainjobs.lifecycle.remove import await_failed_pods, halt, stop_helpers
 from airflow_provider_trainjobs.lifecycle.restart import restart
+from airflow_provider_trainjobs.lifecycle.secret_values import values_held
 from airflow_provider_trainjobs.lifecycle.turns import Turns
 from airflow_provider_trainjobs.model.diagnosis import Diagnosis, Kind, Problem
 from airflow_provider_trainjobs.model.history import State
@@ -63,7 +64,7 @@ class _Follower:
         self._live_logs = goal is Goal.FINISHED and not glance
         self._glance_until = backend.now() + _GLANCE_SECONDS if glance else None
         self._introductions, self._turns = Introductions(backend), Turns(backend)
-        self._secrets: list[str] | None = None
+        self._secrets: dict[str, str] | None = None
         self._hide = hider(())
         self._farewells = Farewells(backend, feed.wake)
         self._logs = LogForwarder(backend, chronicle, lambda text: self._hide(text), self._farewells, feed.wake)
@@ -182,8 +183,8 @@ class _Follower:
 
     async def _observe(self, attempt: Attempt) -> None:
         if self._secrets is None:
-            self._secrets = await self._audience.secrets(attempt.record.secret_sources)
-            self._hide = hider(self._secrets)
+            self._secrets = await values_held(self._backend, attempt, self._audience.secret)
+            self._hide = hider(self._secrets.values())
         if timeline.observe(self._chronicle.history, attempt, self._backend.now()):
             self._chronicle.touch()
 
@@ -240,8 +241,9 @@ class _Follower:
     async def _result_json(self, author: PodView, attempt: Attempt) -> str:
         result = await self._evidence.result(author)
         # A host or login may well be part of a path in the result, which hiding it would break.
-        sources = [source for source in attempt.record.secret_sources if source.get("field") not in _PUBLIC_FIELDS]
-        safe = hidden(result, hider(await self._audience.secrets(sources)))
+        sources, values = attempt.record.secret_sources, self._secrets or {}
+        private = (value for name, value in values.items() if sources[name].get("field") not in _PUBLIC_FIELDS)
+        safe = hidden(result, hider(private))
         if safe != result:
             self._chronicle.say("The result holds a value from secret_env, which was replaced with ***.")
         return json.dumps(safe)

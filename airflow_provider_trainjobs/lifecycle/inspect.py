@@ -1,7 +1,7 @@
 """One look at jobs, for the hook and the command line."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 
 from msgspec import Struct
@@ -10,6 +10,7 @@ from airflow_provider_trainjobs.backends.base import Backend, LogUnavailableErro
 from airflow_provider_trainjobs.judge.blame import blame
 from airflow_provider_trainjobs.judge.verdict import Verdict, judge
 from airflow_provider_trainjobs.lifecycle.log_lines import MARKS_AT_THE_END, hider, lines_of
+from airflow_provider_trainjobs.lifecycle.secret_values import LookUp, values_held
 from airflow_provider_trainjobs.model import identity
 from airflow_provider_trainjobs.model.diagnosis import Kind, Problem
 from airflow_provider_trainjobs.model.history import State
@@ -17,7 +18,6 @@ from airflow_provider_trainjobs.model.snapshot import Attempt, PodView
 from airflow_provider_trainjobs.model.spec import TRAINER
 
 _POLL_SECONDS = 1
-Secrets = Callable[[Sequence[Mapping[str, str]]], Awaitable[list[str]]]
 
 
 class NodeStatus(Struct, frozen=True):
@@ -76,15 +76,16 @@ async def statuses(backend: Backend, labels: Mapping[str, str]) -> list[JobStatu
 
 
 async def log_lines(
-    backend: Backend, job: str, rank: int, secrets: Secrets, *, tail: int | None = None
+    backend: Backend, job: str, rank: int, *, tail: int | None = None, secrets: LookUp | None = None
 ) -> AsyncIterator[str]:
+    """Without `secrets`, nothing is hidden."""
     attempt = (await backend.find({identity.JOB_LABEL: job})).latest_attempt()
     if not attempt or not (pod := attempt.members.get(rank)):
         lacking = f"Training job {job} has no pod for node {rank}" if attempt else f"There is no training job {job}"
         raise Problem(Kind.LOST, f"{lacking} in namespace {backend.namespace}.")
     if not pod.running_since:
         return
-    hide = hider(await secrets(attempt.record.secret_sources))
+    hide = hider((await values_held(backend, attempt, secrets)).values() if secrets else ())
     try:
         lines = lines_of(backend.log(pod, TRAINER, tail=tail and tail + MARKS_AT_THE_END), hide)
         if tail:

@@ -62,7 +62,7 @@ class Record(Struct, frozen=True, kw_only=True):
     restart_exit_codes: tuple[int, ...]
     skip_exit_codes: tuple[int, ...]
     log_ranks: str
-    secret_sources: tuple[dict[str, str], ...]  # where Airflow keeps the values to hide from logs
+    secret_sources: dict[str, dict[str, str]]  # by variable: where in Airflow its value came from
 
     @property
     def nodes(self) -> int:
@@ -106,3 +106,8 @@ def deadline_patch(deadline: float | None, started_at: float) -> dict[str, Any]:
         "metadata": {"annotations": {DEADLINE: str(deadline) if deadline else None}},
         "spec": {"activeDeadlineSeconds": seconds},
     }
+
+
+def secret_key(variable: str) -> str:
+    """Where the job's Secret holds that variable's value."""
+    return f"env-{variable}"

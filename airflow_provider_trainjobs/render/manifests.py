@@ -77,9 +77,9 @@ def render(submission: Submission, name: str, namespace: str, now: float) -> lis
         min_nodes=plan.min_nodes,
         gang_scheduled=bool(spec.volcano_queue or spec.coscheduler),
         exec_access=plan.exec_access,
-        secret_sources=tuple(
-            source.model_dump(exclude_none=True) for source in spec.secret_env.values() if not source.secret
-        ),
+        secret_sources={
+            name: source.model_dump(exclude_none=True) for name, source in spec.secret_env.items() if not source.secret
+        },
         **{
             name: getattr(spec, name)
             for name in Record.__struct_fields__
@@ -182,9 +182,9 @@ def _exec_access(plan: Plan, layout: Layout, namespace: str) -> list[Manifest]:
 
 
 def _secret(submission: Submission, name: str) -> list[Manifest]:
-    """Named for the job, not the attempt: it is never read back, so a restart cannot copy it."""
+    """Named for the job, not the attempt: a restart moves it to its new owner, and copies no value."""
     values = {
-        **{f"env-{variable}": value for variable, value in submission.secret_values.items()},
+        **{record.secret_key(variable): value for variable, value in submission.secret_values.items()},
         **{f"file-{file}": text for file, text in submission.plan.secret_files.items()},
     }
     data = {key: base64.b64encode(value.encode()).decode() for key, value in values.items()}

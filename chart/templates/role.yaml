@@ -25,7 +25,7 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [create, get, list, patch, delete]
-  # No get or list: the provider never reads a Secret.
+  # No get or list: a job's own Secret comes back in the reply to a patch, and no other is read.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create, patch, delete]

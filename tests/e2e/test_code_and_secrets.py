@@ -204,6 +204,29 @@ def test_a_secret_that_a_failing_rank_prints_is_found_nowhere(airflow, namespace
     namespace.assert_empty()
 
 
+@pytest.mark.parametrize("backend", ["kubernetes", "local"])
+def test_a_value_stays_hidden_after_it_has_changed_in_airflow(namespace, monkeypatch, backend):
+    hook = TrainJobHook(namespace.conn_id) if backend == "kubernetes" else TrainJobHook(backend="local")
+    monkeypatch.setenv("AIRFLOW_VAR_TOKEN", "as-submitted")
+    script = 'echo "using $T"; echo "[\\"$T\\"]" >$TRAINJOB_RESULT_FILE'
+    job = hook.submit("rotated", **shell(script, nodes=1, secret_env={"T": {"variable": "token"}}))
+    monkeypatch.setenv("AIRFLOW_VAR_TOKEN", "rotated-since")
+    try:
+        assert hook.wait(job) == ["***"]
+        assert hook.logs(job) == ["using ***"]
+    finally:
+        hook.delete(job)
+
+
+def test_without_the_jobs_secret_airflows_value_is_hidden(namespace, monkeypatch):
+    hook = TrainJobHook(namespace.conn_id)
+    monkeypatch.setenv("AIRFLOW_VAR_TOKEN", "as-submitted")
+    job = hook.submit("deleted", **shell('echo "using $T"', nodes=1, secret_env={"T": {"variable": "token"}}))
+    hook.wait(job)
+    namespace.kubectl("delete", "secret", job["name"])
+    assert hook.logs(job) == ["using ***"]
+
+
 def where_am_i(scale):
     import os
 

@@ -211,6 +211,10 @@ class SimulatedBackend:
         hidden = {"owner": None}
         return [patched(self.world.objects[key], hidden | ({"data": None} if "Secret" in key else {})) for key in keys]
 
+    async def secret_data(self, leader):
+        await self._hazard()
+        return self.world.objects.get(("Secret", leader.job), {}).get("data", {})
+
     async def patch(self, job, patch, *, if_unchanged=False):
         await self._hazard()
         stored = self.world.objects.get(("Job", job.name))

@@ -32,8 +32,8 @@ class Nobody:
     async def save(self, history):
         pass
 
-    async def secrets(self, sources):
-        return []
+    async def secret(self, source):
+        return None
 
 
 async def run_task(world):

@@ -101,6 +101,9 @@ class KubernetesBackend:
     async def objects(self, leader: JobView) -> list[Manifest] | None:
         return await self._objects.read_family(leader)
 
+    async def secret_data(self, leader: JobView) -> Mapping[str, str]:
+        return await self._objects.own_secret_data(leader.job)
+
     async def patch(self, job: JobView, patch: Manifest, *, if_unchanged: bool = False) -> bool:
         return await self._objects.patch(resources.JOB, job.name, patch, job.uid, job.version if if_unchanged else "")
 

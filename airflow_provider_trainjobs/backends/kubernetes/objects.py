@@ -108,6 +108,17 @@ class Objects:
     async def own_secret(self, job: str) -> Metadata | None:
         return await self._claim(resources.SECRET, job, job, [])
 
+    async def own_secret_data(self, job: str) -> Mapping[str, str]:
+        try:
+            body = await self._patch_own(resources.SECRET, job, job, [], {})
+        except ApiError:
+            return {}
+        except Problem as problem:
+            if problem.kind is not Kind.FORBIDDEN:  # a connection that may only watch
+                raise
+            return {}
+        return msgspec.json.decode(body, type=Manifest).get("data") or {}
+
     async def _create(self, manifest: Manifest) -> Metadata:
         kind, metadata = (manifest["apiVersion"], manifest["kind"]), manifest["metadata"]
         if kind != resources.SECRET or "data" in manifest:
@@ -133,16 +144,22 @@ class Objects:
         return claimed
 
     async def _claim(self, kind: tuple[str, str], name: str, job: str, changes: list[Any]) -> Metadata | None:
-        """Patches the object only if it is the job's, else raises ApiError. That needs no right to read Secrets."""
-        patch = [{"op": "test", "path": _JOB_LABEL_PATH, "value": job}, *changes]
-        headers = {**_ACCEPT_METADATA, "Content-Type": "application/json-patch+json"}
+        """None if the object has gone. Raises ApiError if it is not the job's."""
         try:
-            body = await self._api.request("PATCH", self._path(kind, name), patch, headers=headers, expect=(404, 422))
+            body = await self._patch_own(kind, name, job, changes, _ACCEPT_METADATA)
         except ApiError as error:
             if error.code == 404:
                 return None
             raise
         return msgspec.json.decode(body, type=Object).metadata
+
+    async def _patch_own(
+        self, kind: tuple[str, str], name: str, job: str, changes: list[Any], accept: Mapping[str, str]
+    ) -> bytes:
+        """The server itself tests the label, so nobody else's object is changed or sent back."""
+        patch = [{"op": "test", "path": _JOB_LABEL_PATH, "value": job}, *changes]
+        headers = {**accept, "Content-Type": "application/json-patch+json"}
+        return await self._api.request("PATCH", self._path(kind, name), patch, headers=headers, expect=(404, 422))
 
     def _path(self, kind: tuple[str, str], name: str = "") -> str:
         return resources.path_of(kind, self._namespace, name)

@@ -111,6 +111,9 @@ class LocalBackend:
         objects: list[Manifest] | None = store.read(self._folder / leader.name / store.OBJECTS)
         return objects
 
+    async def secret_data(self, leader: JobView) -> Mapping[str, str]:
+        return next((each["data"] for each in await self.objects(leader) or () if each["kind"] == "Secret"), {})
+
     async def patch(self, job: JobView, patch: Manifest, *, if_unchanged: bool = False) -> bool:
         path = self._attempt_folder(job) / store.OBJECTS
         with store.locked(self._folder):
