@@ -15,7 +15,7 @@ from tests.bench.pod_watch import exits, watch_pods
 from tests.harness.dags import dag_source
 from tests.harness.waiting import wait_until
 
-RUNS = 3
+RUNS = 5
 AIRFLOW = Path(sys.executable).with_name("airflow")
 AROUND = """
 import time
