@@ -8,6 +8,7 @@ import time
 import uuid
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from airflow.sdk import BaseHook, Variable
 from airflow.sdk.configuration import conf
@@ -24,6 +25,7 @@ DEFAULT_CONN_ID = "kubernetes_default"
 INSTALLATION_VARIABLE = "trainjobs_installation_id"
 ENDED_STATES = ("success", "failed", "skipped", "upstream_failed", "removed")
 _one_at_a_time = threading.Lock()
+_queues: WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakValueDictionary()
 
 
 async def ask(function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
@@ -33,7 +35,9 @@ async def ask(function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
         with _one_at_a_time:
             return function(*args, **kwargs)
 
-    return await asyncio.to_thread(call)
+    # Queued in the loop's thread pool instead, they would starve the loop and every other trigger's threads.
+    async with _queues.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
+        return await asyncio.to_thread(call)
 
 
 def _confirm_missing(*, variable: str = "", connection: str = "") -> None:
