@@ -2,6 +2,7 @@
 
 import os
 import ssl
+import threading
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from airflow_provider_trainjobs.backends.base import Cluster
 from airflow_provider_trainjobs.model.diagnosis import Kind, Problem
 
 _NAMESPACE_FILE = Path(incluster_config.SERVICE_TOKEN_FILENAME).with_name("namespace")
+_loading = threading.Lock()
+_TURN_SECONDS = 5  # an exec plugin that hangs must not hold up other clusters
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,13 @@ def _configure(cluster: Cluster, configuration: Configuration) -> str | None:
         if content is None:
             raise kube_config.ConfigException(f"there is no kubeconfig at {path}")
     loader = kube_config.KubeConfigLoader(content, active_context=cluster.context, config_base_path=None)
-    loader.load_and_set(configuration)
+    # The loader shares certificate files between threads, and hands one out before it has written it.
+    has_turn = _loading.acquire(timeout=_TURN_SECONDS)
+    try:
+        loader.load_and_set(configuration)
+    finally:
+        if has_turn:
+            _loading.release()
     namespace: str | None = loader.current_context["context"].get("namespace")
     return namespace
 
