@@ -1,5 +1,7 @@
 """The gate, the pod's defaults, and jobs that cannot start."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from airflow_provider_trainjobs import TrainJobHook, TrainJobInvalidError, TrainJobStartupError
@@ -145,3 +147,17 @@ def test_a_job_that_cannot_start_says_why(airflow, namespace, make_namespace):
         assert cause in end.rpartition("TrainJobStartupError")[2], end
     namespace.assert_empty()
     strict.assert_empty()
+
+
+@pytest.mark.slow
+def test_with_args_alone_the_leaders_address_works_at_once(hook):
+    """Several jobs, because which of DNS and the annotation comes first varies."""
+    words = ["sh", "-c", "ping -c 1 -W 1 $MASTER_ADDR 2>&1 | grep PING; sleep 3"]
+    job = {**shell("", nodes=3, log_ranks="all"), "image": "localhost/entrypoint:1", "command": None, "args": words}
+
+    def nodes_that_found_it(name):
+        hook.wait(reference := hook.submit(name, **job))
+        return sum("PING" in " ".join(hook.logs(reference, rank=rank)) for rank in range(3))
+
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(nodes_that_found_it, (f"job-{number}" for number in range(12)))) == [3] * 12

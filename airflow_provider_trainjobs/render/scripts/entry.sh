@@ -91,10 +91,10 @@ trap '[ -n "$tj_stopped" ] || tj_stop leader' USR1
 trap '[ -n "$tj_stopped" ] || tj_stop peer' USR2
 tj_find_role
 
-if [ "$1" != run ]; then
-  "tj_$1"
-  exit
-fi
+case $1 in
+  gate) tj_gate_as_init_container; exit ;;
+  probe) tj_probe; exit ;;
+esac
 shift
 echo trainjob-log/1 # a log that lacks this line has lost its beginning
 echo $$ >"$tj_scratch/entry.pid"

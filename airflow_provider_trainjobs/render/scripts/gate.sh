@@ -89,3 +89,11 @@ tj_gate() {
   done <"$tj_config/hostfile" >"$TRAINJOB_HOSTFILE"
   export TRAINJOB_LEADER_ADDR="$TRAINJOB_HOST_0"
 }
+
+# The next container gets the leader's address from the kubelet's copy of the pod. Until the annotation has reached
+# that copy, it holds only a name, for which DNS may have cached a denial.
+tj_gate_as_init_container() {
+  tj_known=$TRAINJOB_LEADER_ADDR
+  tj_gate
+  [ "$tj_known" = "$TRAINJOB_LEADER_ADDR" ] || [ "$tj_nodes" = 1 ] || sleep 2
+}
