@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -67,4 +68,8 @@ for step in range(first_step, options.steps + 1):
 result = {"loss": mean_loss(), "world_size": world, "first_step": first_step, "weights": network[2].weight[0].tolist()}
 if rank == 0:
     Path(os.environ["TRAINJOB_RESULT_FILE"]).write_text(json.dumps(result))
+dist.barrier()
 dist.destroy_process_group()
+# DDP keeps gloo's threads alive, and one that still holds a tensor can abort Python's shutdown.
+sys.stdout.flush()
+os._exit(0)

@@ -156,7 +156,9 @@ def test_a_failed_job_is_kept_without_running_pods_and_then_expires(airflow, nam
 def test_odd_logs_stay_readable_and_bounded(airflow, namespace):
     odd = r"""
         printf '10%%\r50%%\r100%%\n'; printf 'half \303 a character\n\n'; printf '\033[31mred\033[0m\n'
-        head -c 10000000 /dev/zero | tr '\0' x; echo; printf 'no newline'
+        head -c 10000000 /dev/zero | tr '\0' x; echo
+        sleep 1  # or the end mark on stderr may land inside the long line, which the runtime stores in parts
+        printf 'no newline'
     """
     flood = "yes flood | head -n 100000; sleep 3; echo the end"  # too little for the node to rotate the log
     run = start(airflow, namespace, **both_modes(odd=shell(odd, nodes=1)), flood=shell(flood, nodes=1, deferrable=True))
