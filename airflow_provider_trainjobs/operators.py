@@ -171,22 +171,28 @@ class TrainJobOperator(BaseOperator):
         return self._begin(context, target, arguments).start(arguments, deferrable=deferrable)
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> Any:
+        # Events are addressed by trigger id, which SQLite uses again: a cleared try's can reach the next try.
+        own = event.get("try_number") != context["ti"].try_number and self._submitted_job(context)
+        if own and own["name"] != event["job"]["name"]:
+            self._take_up(context, own).wait_again(own)
         return self._take_up(context, event["job"]).resume(event)
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
         try:
             return super().resume_execution(next_method, next_kwargs, context)
         except (TaskDeferralError, TaskDeferralTimeout) as error:
-            from airflow_provider_trainjobs.task_audience import REFERENCE_KEY
-
-            ti = context["ti"]
-            job = ti.xcom_pull(task_ids=ti.task_id, key=REFERENCE_KEY, map_indexes=ti.map_index)
-            self._take_up(context, job or {}).deferral_failed(error)
+            self._take_up(context, self._submitted_job(context)).deferral_failed(error)
 
     def on_kill(self) -> None:
         self._terminated = True
         if self._run:
             self._run.terminate()
+
+    def _submitted_job(self, context: Context) -> dict[str, Any]:
+        from airflow_provider_trainjobs.task_audience import REFERENCE_KEY
+
+        ti = context["ti"]
+        return ti.xcom_pull(task_ids=ti.task_id, key=REFERENCE_KEY, map_indexes=ti.map_index) or {}
 
     def _take_up(self, context: Context, job: Mapping[str, Any]) -> TaskRun:
         """After a deferral. The job has run, so a file that has changed or gone since must not fail the task."""

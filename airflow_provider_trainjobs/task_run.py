@@ -113,6 +113,11 @@ class TaskRun:
         self._attend(lambda backend: self._wind_up(backend, job, outcome))
         return self._conclude(job, outcome)
 
+    def wait_again(self, job: dict[str, Any]) -> NoReturn:
+        timeout = self._operator.execution_timeout
+        self._say("The task was woken with news of another job, and goes on waiting for its own.")
+        self._defer(parse_reference(job), timeout.total_seconds() if timeout else None)
+
     def deferral_failed(self, error: Exception) -> NoReturn:
         timed_out = isinstance(error, TaskDeferralTimeout)
         self._let_go(stop=timed_out)

@@ -79,6 +79,24 @@ def test_after_a_clear_there_is_exactly_one_job_and_it_is_new(airflow, namespace
     namespace.assert_empty()
 
 
+def test_an_event_about_another_job_does_not_end_the_task(airflow, namespace, tmp_path):
+    body = f"""
+        class Misaddressed(TrainJobOperator):
+            def execute_complete(self, context, event):
+                once = __import__("pathlib").Path({str(tmp_path / "once")!r})
+                if not once.exists():
+                    once.touch()
+                    event = {{**event, "try_number": 0, "job": {{**event["job"], "name": "of-an-earlier-try"}}}}
+                return super().execute_complete(context, event)
+
+        Misaddressed(task_id="train", deferrable=True, **{shell("echo 7 >$TRAINJOB_RESULT_FILE", nodes=1)!r})
+    """
+    run = start(airflow, namespace, body).wait()
+    assert any("news of another job" in line for line in run.log("train"))
+    assert run.xcom("train") == 7
+    namespace.assert_empty()
+
+
 def test_timeouts_stop_the_job(airflow, namespace):
     limited = start(
         airflow, namespace, **both_modes(train=shell("sleep 600", execution_timeout=Code("timedelta(seconds=15)")))
