@@ -172,9 +172,10 @@ class TrainJobOperator(BaseOperator):
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> Any:
         # Events are addressed by trigger id, which SQLite uses again: a cleared try's can reach the next try.
-        own = event.get("try_number") != context["ti"].try_number and self._submitted_job(context)
-        if own and own["name"] != event["job"]["name"]:
-            self._take_up(context, own).wait_again(own)
+        if event.get("try_number") != context["ti"].try_number:
+            own = self._submitted_job(context)
+            if own and own["name"] != event["job"]["name"]:
+                self._take_up(context, own).wait_again(own)
         return self._take_up(context, event["job"]).resume(event)
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:

@@ -9,7 +9,6 @@ from airflow_provider_trainjobs.model import record
 from airflow_provider_trainjobs.model.diagnosis import invalid
 from airflow_provider_trainjobs.model.identity import PREFIX, Owner
 from airflow_provider_trainjobs.model.plan import JOB_DIR, NODE_RANK, Plan, RolePlan
-from airflow_provider_trainjobs.model.record import secret_key
 from airflow_provider_trainjobs.model.spec import JobSpec
 from airflow_provider_trainjobs.render.layout import Group, Layout
 
@@ -95,6 +94,6 @@ def _shell_word(value: str) -> str:
 
 def _secret_references(spec: JobSpec, layout: Layout) -> dict[str, Any]:
     return {
-        name: {"secretKeyRef": {"name": source.secret or layout.job, "key": source.key or secret_key(name)}}
+        name: {"secretKeyRef": {"name": source.secret or layout.job, "key": source.key or record.secret_key(name)}}
         for name, source in spec.secret_env.items()
     }
