@@ -18,7 +18,8 @@ from airflow_provider_trainjobs.backends.base import Backend, Cluster
 from airflow_provider_trainjobs.lifecycle import inspect
 from airflow_provider_trainjobs.lifecycle.remove import delete
 from airflow_provider_trainjobs.model import identity
-from airflow_provider_trainjobs.model.diagnosis import Kind, Problem
+from airflow_provider_trainjobs.model.diagnosis import ExplainedError, Kind, Problem, Trouble
+from airflow_provider_trainjobs.model.history import State
 from airflow_provider_trainjobs.model.identity import DNS_LABEL
 from airflow_provider_trainjobs.model.merging import layered
 from airflow_provider_trainjobs.model.plan import Site
@@ -37,8 +38,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         else:
             asyncio.run(_connected(options))
         sys.stdout.flush()
-    except Problem as problem:
-        _say(str(problem))
+    except ExplainedError as error:
+        _say(str(error))
         return 1
     except KeyboardInterrupt:
         return _INTERRUPTED
@@ -83,14 +84,12 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _render(options: argparse.Namespace) -> None:
-    from airflow_provider_trainjobs.assembly import Origin, assemble
+    from airflow_provider_trainjobs.arguments.assembly import Origin, assemble
     from airflow_provider_trainjobs.lifecycle.preview import as_yaml, preview
-    from airflow_provider_trainjobs.model.presets import TARGET_ARGUMENTS
 
     own = {**_nested(options.set), "manifest": Path(options.file)}
     job = assemble({}, own, Origin(variables=_nested(options.var)))
-    target = {name: job.arguments.pop(name, None) for name in TARGET_ARGUMENTS}
-    namespace = options.namespace or target["namespace"] or "default"
+    namespace = options.namespace or job.target.namespace or "default"
     owner = identity.Owner(installation="", dag_id="", task_id="preview", run_id="")
     objects = preview(job.arguments, owner, namespace, Site(), now=0, deadline=job.deadline_seconds)
     for note in job.notes:
@@ -114,7 +113,7 @@ async def _connected(options: argparse.Namespace) -> None:
             async with asyncio.timeout(options.timeout):  # a task's patience is too long for a person
                 found = await inspect.statuses(backend, labels)
         except TimeoutError:
-            raise Problem(Kind.UNREACHABLE, f"The cluster has not answered in {options.timeout} s.") from None
+            raise Trouble(Kind.UNREACHABLE, f"The cluster has not answered in {options.timeout} s.") from None
         if labels and not found and not (options.run is _delete and await backend.orphans(labels)):
             raise Problem(Kind.LOST, f"There is no training job {options.job} in namespace {backend.namespace}.")
         await options.run(options, backend, found)
@@ -145,6 +144,8 @@ async def _status(options: argparse.Namespace, backend: Backend, found: list[ins
 
 
 async def _logs(options: argparse.Namespace, backend: Backend, found: list[inspect.JobStatus]) -> None:
+    if found[0].state is State.UNREADABLE:
+        raise Trouble(Kind.UNREADABLE, found[0].detail)
     if options.rank >= found[0].size:
         raise Problem(Kind.INVALID, f"Training job {options.job} has the nodes 0 to {found[0].size - 1}.")
     if options.follow:

@@ -14,7 +14,7 @@ from airflow_provider_trainjobs.operators import TrainJobOperator
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from airflow_provider_trainjobs.assembly import Assembled
+    from airflow_provider_trainjobs.arguments.assembly import Assembled
 
 
 class TrainJobDecoratedOperator(DecoratedOperator, TrainJobOperator):
@@ -22,7 +22,7 @@ class TrainJobDecoratedOperator(DecoratedOperator, TrainJobOperator):
     template_fields: Sequence[str] = (*DecoratedOperator.template_fields, *TrainJobOperator.template_fields)
 
     def assemble(self, context: Context) -> Assembled:
-        from airflow_provider_trainjobs.functions.launch import calling
+        from airflow_provider_trainjobs.arguments.functions.launch import calling
 
         parameters = inspect.signature(self.python_callable).parameters.values()
         named = [each.name for each in list(parameters)[len(self.op_args) :] if each.kind is not each.VAR_KEYWORD]

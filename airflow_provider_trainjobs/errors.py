@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowSkipException
 
-from airflow_provider_trainjobs.model.diagnosis import Diagnosis, Kind, Problem
+from airflow_provider_trainjobs.model.diagnosis import Diagnosis, ExplainedError, Kind
 
 
 class TrainJobError(AirflowException):
@@ -72,6 +72,8 @@ _CLASS_BY_KIND: dict[Kind, type[TrainJobError]] = {
     Kind.FORBIDDEN: TrainJobAccessError,
     Kind.UNAUTHORIZED: TrainJobConnectionError,
     Kind.UNREACHABLE: TrainJobConnectionError,
+    Kind.UNREADABLE: TrainJobConnectionError,
+    Kind.REFUSED: TrainJobAccessError,
     Kind.CANNOT_START: TrainJobStartupError,
     Kind.STARTUP_TIMEOUT: TrainJobStartupError,
     Kind.CROWDED_OUT: TrainJobStartupError,
@@ -99,5 +101,5 @@ def error_for(diagnosis: Diagnosis, job: object = None) -> AirflowException:
 def typed_errors() -> Iterator[None]:
     try:
         yield
-    except Problem as problem:
-        raise error_for(problem.diagnosis) from None
+    except ExplainedError as error:
+        raise error_for(error.diagnosis) from None

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator, XComArg
-from airflow.sdk.configuration import conf
 from airflow.sdk.exceptions import TaskDeferralError, TaskDeferralTimeout
 
 from airflow_provider_trainjobs.errors import typed_errors
@@ -17,15 +15,17 @@ from airflow_provider_trainjobs.model.diagnosis import invalid
 from airflow_provider_trainjobs.model.merging import layered
 from airflow_provider_trainjobs.model.outcome import Goal
 from airflow_provider_trainjobs.model.presets import JOB_ARGUMENTS, TARGET_ARGUMENTS
+from airflow_provider_trainjobs.model.target import JobReference
+from airflow_provider_trainjobs.triggers import TrainJobTrigger
 from airflow_provider_trainjobs.ui.link import TrainingLink
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
     from jinja2 import Environment
 
-    from airflow_provider_trainjobs.assembly import Assembled
+    from airflow_provider_trainjobs.arguments.assembly import Assembled
     from airflow_provider_trainjobs.frameworks.base import Framework
-    from airflow_provider_trainjobs.task_run import TaskRun
+    from airflow_provider_trainjobs.runtime.task_run import TaskRun
 
 # Any job argument may be a template or another task's output, or be left to the preset.
 Later = str | XComArg | None
@@ -138,8 +138,8 @@ class TrainJobOperator(BaseOperator):
 
     def assemble(self, context: Context) -> Assembled:
         """The rendered arguments over the manifest's, over the preset's. This reads files."""
-        from airflow_provider_trainjobs.assembly import Origin, assemble
-        from airflow_provider_trainjobs.job_arguments import preset_arguments
+        from airflow_provider_trainjobs.arguments.assembly import Origin, assemble
+        from airflow_provider_trainjobs.runtime.job_arguments import preset_arguments
 
         choices = {"wait_until": tuple(Goal), "on_sigterm": ("keep", "stop")}
         if wrong := [name for name, allowed in choices.items() if getattr(self, name) not in allowed]:
@@ -153,65 +153,39 @@ class TrainJobOperator(BaseOperator):
 
     def dry_run(self, context: Context | None = None) -> list[dict[str, Any]]:  # type: ignore[override]
         """Logs and returns the objects that the task would submit. It creates nothing, and reads no secret."""
-        from airflow_provider_trainjobs.dry_run import dry_run
+        from airflow_provider_trainjobs.runtime.dry_run import dry_run
 
         with typed_errors():
             return dry_run(self, context)
 
     def execute(self, context: Context) -> Any:
-        with typed_errors():
-            job = self.assemble(context)
-        for note in job.notes:
-            self.log.info("Manifest field %s", note)
-        self.execution_timeout = job.time_limit(self.execution_timeout)
         TrainingLink().push(context["ti"])
-        arguments = job.arguments
-        deferrable = arguments.pop("deferrable", conf.getboolean("operators", "default_deferrable", fallback=False))
-        target = {name: arguments.pop(name, None) for name in TARGET_ARGUMENTS}
-        return self._begin(context, target, arguments).start(arguments, deferrable=deferrable)
+        return self._begin(context).start()
+
+    def defer_for(self, job: dict[str, Any], try_number: int, deadline: float | None, timeout: timedelta | None) -> Any:
+        trigger = TrainJobTrigger(job, str(self.wait_until), try_number, deadline=deadline)
+        return self.defer(trigger=trigger, method_name="execute_complete", timeout=timeout)
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> Any:
-        # Events are addressed by trigger id, which SQLite uses again: a cleared try's can reach the next try.
-        if event.get("try_number") != context["ti"].try_number:
-            own = self._submitted_job(context)
-            if own and own["name"] != event["job"]["name"]:
-                self._take_up(context, own).wait_again(own)
-        return self._take_up(context, event["job"]).resume(event)
+        return self._begin(context).resume(event)
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
         try:
             return super().resume_execution(next_method, next_kwargs, context)
         except (TaskDeferralError, TaskDeferralTimeout) as error:
-            self._take_up(context, self._submitted_job(context)).deferral_failed(error)
+            return self._begin(context).deferral_failed(error)
 
     def on_kill(self) -> None:
         self._terminated = True
         if self._run:
-            self._run.terminate()
+            self._run.cleanup.terminate()
 
-    def _submitted_job(self, context: Context) -> dict[str, Any]:
-        from airflow_provider_trainjobs.task_audience import REFERENCE_KEY
+    def _begin(self, context: Context) -> TaskRun:
+        from airflow_provider_trainjobs.runtime.task_run import TaskRun
 
-        ti = context["ti"]
-        return ti.xcom_pull(task_ids=ti.task_id, key=REFERENCE_KEY, map_indexes=ti.map_index) or {}
-
-    def _take_up(self, context: Context, job: Mapping[str, Any]) -> TaskRun:
-        """After a deferral. The job has run, so a file that has changed or gone since must not fail the task."""
-        arguments: dict[str, Any] = {}
-        with suppress(Exception):
-            arguments = self.assemble(context).arguments
-        return self._begin(
-            context, {name: job.get(name) or arguments.get(name) for name in TARGET_ARGUMENTS}, arguments
-        )
-
-    def _begin(self, context: Context, target: Mapping[str, Any], arguments: Mapping[str, Any]) -> TaskRun:
-        from airflow_provider_trainjobs.hooks import TrainJobHook
-        from airflow_provider_trainjobs.task_run import TaskRun
-
-        mentions_result = "TRAINJOB_RESULT_FILE" in str(arguments)
-        self._run = TaskRun(self, context, TrainJobHook(**target), Goal(str(self.wait_until)), mentions_result)
+        self._run = TaskRun(self, context)
         if self._terminated:
-            self._run.terminate()
+            self._run.cleanup.terminate()
         return self._run
 
 
@@ -229,14 +203,14 @@ class TrainJobDeleteOperator(BaseOperator):
         self.job = job
 
     def execute(self, context: Context) -> None:
-        from airflow_provider_trainjobs.hooks import TrainJobHook, parse_reference
+        from airflow_provider_trainjobs.hooks import TrainJobHook
 
         if self.job is None:
             self.log.info("No job was submitted, so there is nothing to remove.")
             return
         with typed_errors():
-            reference = parse_reference(self.job)
-        TrainJobHook.for_job(reference).delete(reference.name)
+            reference = JobReference.parse(self.job)
+        TrainJobHook().delete(reference.as_dict())
         self.log.info("Removed training job %s.", reference)
 
 
@@ -262,7 +236,7 @@ class TrainJobSweepOperator(BaseOperator):
 
     def execute(self, context: Context) -> list[dict[str, Any]]:
         from airflow_provider_trainjobs.hooks import TrainJobHook
-        from airflow_provider_trainjobs.job_arguments import preset_arguments
+        from airflow_provider_trainjobs.runtime.job_arguments import preset_arguments
 
         with typed_errors():
             target = layered(preset_arguments(self.preset), {name: getattr(self, name) for name in TARGET_ARGUMENTS})

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from airflow_provider_trainjobs.backends.base import Backend, Cluster
-from airflow_provider_trainjobs.concurrency import import_off_the_loop
+from airflow_provider_trainjobs.backends.concurrency import import_off_the_loop
 from airflow_provider_trainjobs.model.diagnosis import invalid
 
 BACKENDS = ("kubernetes", "local")

@@ -4,9 +4,10 @@ from datetime import datetime
 
 import msgspec
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from airflow_provider_trainjobs.model import identity, record
-from airflow_provider_trainjobs.model.record import Ending, Record
+from airflow_provider_trainjobs.model.record import FORMAT, HALTED_DEADLINE_SECONDS, Ending, Record, Seen
 from airflow_provider_trainjobs.model.snapshot import EventView, Exit, JobView, PodView, QuotaView
 from airflow_provider_trainjobs.model.spec import TRAINER
 
@@ -30,6 +31,8 @@ class _Annotations(Json):
     restarts: str = field(name=record.RESTARTS, default="0")
     held_until: str = field(name=record.HELD_UNTIL, default="")
     ending: str = field(name=record.ENDING, default="")
+    previous_ending: str = field(name=record.PREVIOUS_ENDING, default="")
+    seen: str = field(name=record.SEEN, default="{}")
     kept: str = field(name=record.KEPT, default="")
 
 
@@ -74,7 +77,7 @@ class _ContainerState(Json):
 
 class _ContainerStatus(Json):
     name: str
-    ready: bool = False
+    started: bool = False
     state: _ContainerState = field(default_factory=_ContainerState)
 
     @property
@@ -99,6 +102,7 @@ class _Spec(Json):
     init_containers: list[_Container] = []
     termination_grace_period_seconds: int = 30
     suspend: bool = False
+    active_deadline_seconds: int | None = None
     scopes: list[str] = []
     scope_selector: Json | None = None
     hard: dict[str, str] = {}
@@ -128,14 +132,17 @@ class Resource(Object):
     last_timestamp: datetime | None = None
 
 
+class _Format(Struct):
+    format: int = FORMAT
+
+
 def job_view(job: Resource) -> JobView | None:
-    meta, marks = job.metadata, job.metadata.annotations
+    meta = job.metadata
     if not (place := _place(meta)):
         return None
     conditions = job.status.conditions
     failure = (each.reason for each in conditions if each.type in ("FailureTarget", "Failed"))
-    queue = meta.labels.get(record.KUEUE_QUEUE_LABEL, "")
-    return JobView(
+    view = JobView(
         name=meta.name,
         uid=meta.uid,
         version=meta.resource_version,
@@ -147,23 +154,39 @@ def job_view(job: Resource) -> JobView | None:
         suspended=job.spec.suspend,
         resuming=not job.spec.suspend and any((each.type, each.status) == ("Suspended", "True") for each in conditions),
         deleting=meta.deletion_timestamp is not None,
+        halted=job.spec.active_deadline_seconds == HALTED_DEADLINE_SECONDS,
         completed_indexes=job.status.completed_indexes,
         failure=next(failure, ""),
-        kueue_queue=queue,
+        kueue_queue=meta.labels.get(record.KUEUE_QUEUE_LABEL, ""),
         waiting=identity.WAITING_LABEL in meta.labels,
+    )
+    try:
+        return _with_annotations(view, meta.annotations)
+    except (ValueError, msgspec.DecodeError) as error:  # One such Job must not break the list that it came in.
+        return replace(view, unreadable=f"cannot be read: {error}")
+
+
+def _with_annotations(view: JobView, marks: _Annotations) -> JobView:
+    if marks.description and (written := msgspec.json.decode(marks.description, type=_Format).format) > FORMAT:
+        return replace(view, unreadable=f"has format {written}, from a newer release of this provider")
+    is_held = marks.held_until and view.suspended and not view.kueue_queue
+    return replace(
+        view,
         record=msgspec.json.decode(marks.description, type=Record) if marks.description else None,
         try_number=int(marks.try_number),
         deadline=float(marks.deadline) if marks.deadline else None,
         restarts=int(marks.restarts),
-        held_until=float(marks.held_until) if marks.held_until and job.spec.suspend and not queue else None,
+        held_until=float(marks.held_until) if is_held else None,
         ending=msgspec.json.decode(marks.ending, type=Ending) if marks.ending else None,
+        previous_ending=msgspec.json.decode(marks.previous_ending, type=Ending) if marks.previous_ending else None,
+        seen=msgspec.json.decode(marks.seen, type=Seen),
         kept=bool(marks.kept),
     )
 
 
 def pod_view(pod: Resource) -> PodView | None:
     meta, status = pod.metadata, pod.status
-    if not (place := _place(meta)):
+    if not (place := _place(meta)) or not meta.annotations.index.isdecimal():
         return None
     true = {each.type: each for each in status.conditions if each.status == "True"}
     false = {each.type: each for each in status.conditions if each.status == "False"}
@@ -176,6 +199,9 @@ def pod_view(pod: Resource) -> PodView | None:
     own_fault = status.reason == "DeadlineExceeded" or (status.reason == "Evicted" and "limit" in status.message)
     ending = f"{status.reason}: {status.message}" if status.phase == "Failed" and status.reason else ""
     deletion = _seconds(meta.deletion_timestamp)
+    end = _exit(pod, statuses)
+    if end and end.reason in ("Unknown", "ContainerStatusUnknown") and deletion is None:
+        ending = ending or "its machine lost track of the container, as happens in a reboot"
     memory = (each.resources.limits.get("memory", "") for each in pod.spec.containers if each.name == TRAINER)
     # A kubelet keeps these two conditions in step. The node controller changes only the first.
     marked_unready = "ContainersReady" in true and "Ready" in false and "Gates" not in false["Ready"].reason
@@ -201,10 +227,11 @@ def pod_view(pod: Resource) -> PodView | None:
         waiting_message=waiting.message,
         at_gate_since=(gate or trainer).started_at,
         running_since=trainer.started_at,
-        past_gate=trainer.ready,
+        past_gate=trainer.started,  # The startup probe sets this. A readiness probe has no say in it.
         ready_at=_seconds(true["ContainersReady"].last_transition_time) if "ContainersReady" in true else None,
-        exit=_exit(pod, statuses),
+        exit=end,
         finished=status.phase in ("Succeeded", "Failed"),
+        completed=status.phase == "Succeeded" and deletion is None and not disruption,
         failure=ending if own_fault and not disruption else "",
         disruption=f"{disruption.reason}: {disruption.message}" if disruption else "" if own_fault else ending,
         unreachable=(given_up or deletion is not None) and (marked_unready or never_heard_of),

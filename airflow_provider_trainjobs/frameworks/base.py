@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from importlib.resources import files
 from typing import ClassVar
 
 from airflow_provider_trainjobs.model.diagnosis import invalid
@@ -68,8 +67,3 @@ def peer_lists(role: RolePlan, variables: Mapping[str, str]) -> dict[str, str]:
                 "and could pass Linux's limit of 128 KiB for one variable"
             )
     return dict(variables)
-
-
-def script(name: str) -> dict[str, str]:
-    """A file from frameworks/scripts, as an entry for `Plan.scripts`."""
-    return {name: (files(__package__) / "scripts" / name).read_text(encoding="utf-8")}

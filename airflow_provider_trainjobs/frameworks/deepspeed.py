@@ -3,7 +3,8 @@
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from airflow_provider_trainjobs.frameworks.base import Framework, script
+from airflow_provider_trainjobs import pod
+from airflow_provider_trainjobs.frameworks.base import Framework
 from airflow_provider_trainjobs.frameworks.torch import Torch
 from airflow_provider_trainjobs.model.diagnosis import invalid
 from airflow_provider_trainjobs.model.fields import Port
@@ -30,7 +31,7 @@ class DeepSpeed(Framework):
         # Helpers too, so that they can still share the trainers' Job.
         patch = {"spec": {"containers": [{"name": TRAINER, "volumeMounts": [_DEFAULT_HOSTFILE]}]}}
         roles = [replace(_with_flags(role), pod_patch=patch if len(slots) > 1 else {}) for role in plan.roles]
-        scripts = {**plan.scripts, **script(_HOOK), **script(_LAUNCH), _HOSTFILE: hostfile}
+        scripts = {**plan.scripts, **pod.scripts(_HOOK, _LAUNCH), _HOSTFILE: hostfile}
         return replace(plan, roles=tuple(roles), scripts=scripts)
 
 

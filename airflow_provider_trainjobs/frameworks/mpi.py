@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Literal
 
-from airflow_provider_trainjobs.frameworks.base import Framework, script, standard_roles
+from airflow_provider_trainjobs import pod
+from airflow_provider_trainjobs.frameworks.base import Framework, standard_roles
 from airflow_provider_trainjobs.frameworks.mpi_transports import NO_TRANSPORT, Transport, over_exec, over_ssh
 from airflow_provider_trainjobs.model import fields as f
 from airflow_provider_trainjobs.model.diagnosis import invalid
@@ -61,9 +62,8 @@ class Mpi(Framework):
         mounts = [scratch_mount("mpi-hosts", folder) for folder in self._hostfile_dirs]
         patch = {"spec": {"containers": [{"name": TRAINER, "volumeMounts": mounts}]}}
         roles = [transport.equip(replace(role, env=env, hooks=hooks, pod_patch=patch)) for role in (launcher, *workers)]
-        scripts = {f"mpi-bin-{name}.sh": script(file)[file] for name, file in self._stand_ins().items()}
-        for name in (*hooks, "mpi-session.sh", "mpi-init.sh", "mpi_sitecustomize.py"):
-            scripts |= script(name)
+        scripts = {f"mpi-bin-{name}.sh": pod.scripts(file)[file] for name, file in self._stand_ins().items()}
+        scripts |= pod.scripts(*hooks, "mpi-session.sh", "mpi-init.sh", "python_hook.py")
         return Plan(
             (*roles, *helpers),
             scripts=scripts,
@@ -78,7 +78,7 @@ class Mpi(Framework):
         return sorted({str(PurePosixPath(folder)) for folder in self.extra_hostfile_dirs})
 
     def _stand_ins(self) -> dict[str, str]:
-        """Programs that come first on PATH, and their files in frameworks/scripts."""
+        """Programs that come first on PATH, and their files in pod."""
         intel = ("mpirun", "mpiexec", "mpiexec.hydra") if self.implementation == "intel" else ()
         return {"ssh": "mpi-bin-ssh.sh", **dict.fromkeys(intel, "mpi-bin-intel.sh")}
 

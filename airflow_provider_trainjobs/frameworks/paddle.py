@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import Literal
 
+from airflow_provider_trainjobs import pod
 from airflow_provider_trainjobs.frameworks.base import (
     Framework,
     addresses,
     one_process_each,
     peer_lists,
-    script,
     standard_roles,
 )
 from airflow_provider_trainjobs.model.diagnosis import invalid
@@ -130,7 +130,7 @@ def _parameter_server(spec: JobSpec, port: int) -> Plan:
         }
         roles.append(replace(role, env=env | peer_lists(role, lists) | _launcher_settings(role), hooks=(_SERVER_HOOK,)))
     others = [role for role in helpers if role.name != _SERVER]
-    return Plan((*roles, *others), scripts=script(_SERVER_HOOK), ports=(port,))
+    return Plan((*roles, *others), scripts=pod.scripts(_SERVER_HOOK), ports=(port,))
 
 
 def _launcher_settings(role: RolePlan) -> dict[str, str]:

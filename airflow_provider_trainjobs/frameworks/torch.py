@@ -3,7 +3,8 @@
 from dataclasses import replace
 from typing import ClassVar
 
-from airflow_provider_trainjobs.frameworks.base import Framework, script, standard_roles
+from airflow_provider_trainjobs import pod
+from airflow_provider_trainjobs.frameworks.base import Framework, standard_roles
 from airflow_provider_trainjobs.model.diagnosis import invalid
 from airflow_provider_trainjobs.model.fields import Port
 from airflow_provider_trainjobs.model.plan import ATTEMPT, NODE_RANK, POD_IP, Plan, RolePlan, Site, address
@@ -34,7 +35,7 @@ class Torch(Framework):
             raise invalid("roles: an elastic job has one role, as any of its nodes may be replaced")
         role = _with(training[0], env | _elastic(spec, port))
         role = replace(role, hooks=(_ELASTIC_HOOK,) if role.shape.command else ())
-        return Plan((role,), scripts=script(_ELASTIC_HOOK), ports=(port,), min_nodes=fewest)
+        return Plan((role,), scripts=pod.scripts(_ELASTIC_HOOK, "python_hook.py"), ports=(port,), min_nodes=fewest)
 
 
 def _with(role: RolePlan, env: dict[str, str]) -> RolePlan:

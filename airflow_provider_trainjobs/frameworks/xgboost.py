@@ -4,12 +4,12 @@ import re
 from dataclasses import replace
 from pathlib import PurePosixPath
 
+from airflow_provider_trainjobs import pod
 from airflow_provider_trainjobs.frameworks.base import (
     Framework,
     addresses,
     one_process_each,
     peer_lists,
-    script,
     standard_roles,
 )
 from airflow_provider_trainjobs.model.diagnosis import invalid
@@ -49,7 +49,7 @@ class XGBoost(Framework):
         roll_call_port = site.port(self.port + 1 if self.port < 65535 else self.port - 1)
         env["TRAINJOB_ROLL_CALL_PORT"] = str(roll_call_port)
         roles = [replace(role, env={**env, "TRAINJOB_PYTHON": _python(role)}, hooks=(_HOOK,)) for role in training]
-        scripts = script(_HOOK) | script("xgboost_tracker.py")
+        scripts = pod.scripts(_HOOK, "xgboost_tracker.py")
         return Plan((*roles, *helpers), scripts=scripts, ports=(port, roll_call_port))
 
 

@@ -1,48 +1,60 @@
 """How one pod ended: well, by its own fault, or from outside."""
 
-from airflow_provider_trainjobs.judge.notes import note_of
-from airflow_provider_trainjobs.model.snapshot import Attempt, PodView
+from airflow_provider_trainjobs.judge.termination_message import termination_of
+from airflow_provider_trainjobs.model.snapshot import PodView
+
+# Past its grace period by this much, a pod's kubelet is not answering.
+STUCK_SECONDS = 30
 
 
 def succeeded(pod: PodView) -> bool:
-    return bool(pod.exit and pod.exit.code == 0 and not is_interrupted(pod))
+    """Without the entry script's word, an exit code of 0 may be a checkpoint that was saved on SIGTERM."""
+    if not (pod.exit and (said := termination_of(pod))):
+        return pod.completed
+    return pod.exit.code == 0 and said.stopped_by != "signal" and not said.spare_exit_code
 
 
 def is_interrupted(pod: PodView) -> bool:
     """Something outside the pod stopped it, or is stopping it."""
-    if not (pod.disruption or pod.deleted_at is not None or pod.gone):
+    if said := termination_of(pod):
+        # A machine that shuts down sends the signal well before the pod's status says why.
+        return said.stopped_by == "signal" and not pod.failure
+    if pod.completed or not (pod.disruption or pod.deleted_at is not None or pod.gone):
         return False
-    if note := note_of(pod):
-        return note.stopped_by == "signal"
     if pod.exit is None:
         return bool(pod.disruption) or not pod.failure
-    # Without the entry script's word, only an end that came before the deletion was the pod's own.
-    return bool(pod.disruption) or (pod.deleted_at is not None and pod.deleted_at <= pod.exit.at)
+    deleted_first = pod.deleted_at is not None and pod.deleted_at <= pod.exit.at
+    return bool(pod.disruption) or deleted_first or pod.exit.code == 0
 
 
 def is_own_failure(pod: PodView) -> bool:
     if not (pod.failure or (pod.exit and pod.exit.code)) or is_interrupted(pod):
         return False
-    note = note_of(pod)
-    return not (note and note.stopped_by == "peer")
+    said = termination_of(pod)
+    return not (said and said.stopped_by == "peer")
+
+
+def is_failed_spare(pod: PodView) -> bool:
+    said = termination_of(pod)
+    return bool(said and said.spare_exit_code)
+
+
+def overdue_at(pod: PodView) -> float | None:
+    """When a pod that was asked to stop should long have gone."""
+    return None if pod.deleted_at is None else pod.deleted_at + pod.grace_period * pod.live + STUCK_SECONDS
+
+
+def is_lost(pod: PodView, now: float) -> bool:
+    """Its machine does not answer."""
+    due = overdue_at(pod)
+    return pod.unreachable or (pod.live and due is not None and now >= due)
 
 
 def ran_out_of_memory(pod: PodView) -> bool:
-    note = note_of(pod)
-    return bool(pod.exit and pod.exit.reason == "OOMKilled") or bool(note and note.oom_kills)
+    said = termination_of(pod)
+    return bool(pod.exit and pod.exit.reason == "OOMKilled") or bool(said and said.oom_kills)
 
 
 def ended_at(pod: PodView) -> float:
-    note = note_of(pod)
-    return (note and note.ended_at) or (pod.exit and pod.exit.at) or pod.deleted_at or pod.created_at
-
-
-def completed_ranks(attempt: Attempt) -> set[int]:
-    """The Jobs' own count, which outlives their pods."""
-    ranks: set[int] = set()
-    for job in (job for job in attempt.jobs if not job.failure):
-        for span in filter(None, job.completed_indexes.split(",")):
-            first, _, last = span.partition("-")
-            ranks.update(range(job.first_rank + int(first), job.first_rank + int(last or first) + 1))
-    # Kubernetes counts an evicted pod that exits 0 as complete.
-    return ranks - {rank for rank, pod in attempt.members.items() if pod.exit and not succeeded(pod)}
+    said = termination_of(pod)
+    return (said and said.ended_at) or (pod.exit and pod.exit.at) or pod.deleted_at or pod.created_at

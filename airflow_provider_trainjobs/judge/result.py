@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from airflow_provider_trainjobs.judge.notes import note_of
+from airflow_provider_trainjobs.judge.termination_message import termination_of
 from airflow_provider_trainjobs.model.diagnosis import Kind, Problem
 from airflow_provider_trainjobs.model.record import MAX_RESULT_BYTES
 from airflow_provider_trainjobs.model.snapshot import PodView
@@ -14,13 +14,13 @@ _TERMINATION_MESSAGE_BYTES = 4096
 
 
 def wrote_result(pod: PodView) -> bool:
-    note = note_of(pod)
+    note = termination_of(pod)
     return note.result_size is not None if note else bool(pod.exit and pod.exit.message)
 
 
 def inline_result(pod: PodView) -> bytes | None:
     """The result, if all of it is in the termination message. Otherwise it is in the log."""
-    note = note_of(pod)
+    note = termination_of(pod)
     if note is None:
         content = pod.exit.message.encode() if pod.exit else b""
         if len(content) >= _TERMINATION_MESSAGE_BYTES:
@@ -35,7 +35,7 @@ def inline_result(pod: PodView) -> bytes | None:
 
 
 def logged_result(pod: PodView, log: bytes) -> bytes:
-    note = note_of(pod)
+    note = termination_of(pod)
     _, found, rest = log.rpartition(RESULT_MARKER.encode())
     try:
         content = bytes.fromhex(rest.partition(b"\n")[0].decode())
@@ -63,11 +63,3 @@ def bad_result(what: str, remedy: str) -> Problem:
 
 def _refuse_constant(name: str) -> None:
     raise ValueError(f"{name} is not a JSON number, and XCom cannot hold it")
-
-
-def hidden(value: Any, hide: Callable[[str], str]) -> Any:
-    if isinstance(value, dict):
-        return {hide(key): hidden(item, hide) for key, item in value.items()}
-    if isinstance(value, list):
-        return [hidden(item, hide) for item in value]
-    return hide(value) if isinstance(value, str) else value

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from airflow_provider_trainjobs.judge.room import shortage
+from airflow_provider_trainjobs.judge.queueing import shortage
 from airflow_provider_trainjobs.model.diagnosis import Diagnosis, Kind
 from airflow_provider_trainjobs.model.snapshot import Attempt, EventView, PodView, Surroundings
 
 # Long enough for an object that is being created right now, or for a pull's second try.
 PATIENCE_SECONDS = 15
+AT_THE_GATE = "at the gate, waiting for the other nodes"
 
 _PULL_REASONS = ("ErrImagePull", "ImagePullBackOff")
 _PASSING_TROUBLE = re.compile(
@@ -53,10 +54,10 @@ def assess(attempt: Attempt, through: set[int], around: Surroundings | None, now
     enough_placed = len(placed) >= (attempt.record.min_nodes or attempt.record.nodes) and 0 not in ranks
     if worst.for_room and not enough_placed:
         return Wait(detail, for_room=True)
-    changes = [pod.deleted_at or 0 for pod in attempt.pods] + [job.started_at or job.created_at for job in attempt.jobs]
-    changes += [now for job in attempt.jobs if job.resuming]
-    # The clock starts over once the whole group has room, and for an elastic job when it loses a node.
-    since = max(queued_until, *changes, *(placed if len(placed) == attempt.record.nodes else ()))
+    changes = [pod.deleted_at or pod.created_at for pod in attempt.pods]
+    changes += [now if job.resuming else job.started_at or job.created_at for job in attempt.jobs]
+    # The clock starts over whenever a node gets room, and when an elastic job loses one.
+    since = max(queued_until, *changes, *placed)
     limit = attempt.record.startup_timeout
     if now < since + limit:
         return Wait(detail, recheck_at=since + limit)
@@ -133,7 +134,7 @@ def _held_up(pod: PodView, attempt: Attempt, events: list[EventView]) -> _Obstac
         remedy = _FIX_OBJECT if "not found" in message or "couldn't find" in message else "correct the pod's settings."
         return _Obstacle(pod.rank, f"{reason}: {message}", 9, False, give_up_at, remedy)
     if pod.at_gate_since:
-        return _Obstacle(pod.rank, "at the gate, waiting for the other nodes")
+        return _Obstacle(pod.rank, AT_THE_GATE)
     # The job's own objects come a moment after its pods, or with the retry of a killed task.
     latest = next((event for event in events if f'"{pod.job}' not in event.message.replace(pod.name, "")), None)
     if latest and latest.reason in ("FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox"):

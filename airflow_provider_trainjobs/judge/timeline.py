@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from copy import copy
 
 from airflow_provider_trainjobs.judge.endings import ended_at
-from airflow_provider_trainjobs.judge.notes import note_of
+from airflow_provider_trainjobs.judge.termination_message import termination_of
 from airflow_provider_trainjobs.model.diagnosis import Diagnosis
 from airflow_provider_trainjobs.model.history import (
     Accounting,
@@ -54,7 +54,7 @@ def observe(history: History, attempt: Attempt, now: float) -> bool:
                 _book(history, row, now)
             queued_at = row.queued_at if row and not row.training_at else pod.created_at
             row = rows[rank] = NodeHistory(rank, roles[rank].name, pod.name, "", roles[rank].gpus, queued_at)
-        note = note_of(pod)
+        note = termination_of(pod)
         row.host, row.pulling_at, row.at_gate_at = pod.host, pod.scheduled_at, pod.at_gate_since
         row.training_at = (note and note.began_at) or row.training_at or pod.ready_at
         if pod.exit and not note and pod.running_since:

@@ -2,11 +2,11 @@
 
 from msgspec import Struct
 
-from airflow_provider_trainjobs.judge import room, startup
-from airflow_provider_trainjobs.judge.endings import completed_ranks, is_interrupted, is_own_failure, succeeded
+from airflow_provider_trainjobs.judge import queueing, startup, success
+from airflow_provider_trainjobs.judge.endings import is_failed_spare, is_interrupted, is_own_failure
 from airflow_provider_trainjobs.model.diagnosis import Diagnosis, Kind
 from airflow_provider_trainjobs.model.history import State
-from airflow_provider_trainjobs.model.snapshot import Attempt, Snapshot
+from airflow_provider_trainjobs.model.snapshot import Attempt, Snapshot, Surroundings
 
 LOST = Diagnosis(
     Kind.LOST,
@@ -30,6 +30,8 @@ class Verdict(Struct, frozen=True):
 
 
 def judge(snapshot: Snapshot, now: float, queued_until: float = 0) -> Verdict:
+    if trouble := snapshot.unreadable:
+        return Verdict(State.UNREADABLE, trouble.line)
     attempt = snapshot.latest_attempt()
     if attempt is None:
         return Verdict(State.FAILED, diagnosis=LOST)
@@ -37,42 +39,54 @@ def judge(snapshot: Snapshot, now: float, queued_until: float = 0) -> Verdict:
     if leader.ending:
         state = State.FAILED if leader.ending.restarts is None else State.RESTARTING
         return Verdict(state, leader.ending.diagnosis.summary, leader.ending.diagnosis)
-    done = completed_ranks(attempt) | {pod.rank for pod in attempt.pods if succeeded(pod)}
-    if done.issuperset(attempt.record.deciding_ranks):
+    finished = success.finished_ranks(attempt)
+    if success.has_succeeded(attempt, finished):
         return Verdict(State.SUCCEEDED)
-    if any(job.failure == "DeadlineExceeded" for job in attempt.jobs):
+    if any(job.failure == "DeadlineExceeded" and not job.halted for job in attempt.jobs):
         return Verdict(State.FAILED, diagnosis=PAST_DEADLINE)
-    if _is_broken(attempt, done):
+    if _is_broken(attempt, finished):
         return Verdict(State.FAILED)
     if leader.deadline and now >= leader.deadline:
         return Verdict(State.FAILED, diagnosis=PAST_DEADLINE)
-    if refusal := room.refusal(attempt, snapshot.surroundings):
+    if refusal := queueing.refusal(attempt, snapshot.surroundings):
         return Verdict(State.FAILED, diagnosis=refusal)
     if attempt.suspended:
         return Verdict(State.QUEUED, startup.why_suspended(attempt, snapshot.surroundings), recheck_at=leader.deadline)
-    through = done | {rank for rank, pod in attempt.members.items() if pod.past_gate and not is_interrupted(pod)}
-    nodes = attempt.record.nodes
-    if 0 in through and len(through) >= (attempt.record.min_nodes or nodes):
-        of = f" of {nodes}" if len(through) < nodes else ""
-        return Verdict(State.TRAINING, f"{len(through)}{of} node{'s' * (nodes > 1)}", recheck_at=leader.deadline)
-    wait = startup.assess(attempt, through, snapshot.surroundings, now, queued_until)
+    return _progress(attempt, finished, snapshot.surroundings, now, queued_until)
+
+
+def _progress(
+    attempt: Attempt, finished: set[int], around: Surroundings | None, now: float, queued_until: float
+) -> Verdict:
+    record, leader = attempt.record, attempt.leader
+    taking_part = [pod for pod in attempt.members.values() if not (is_interrupted(pod) or is_failed_spare(pod))]
+    through = finished | {pod.rank for pod in taking_part if pod.past_gate}
+    running = through | {pod.rank for pod in taking_part if pod.running_since}
+    needed = record.min_nodes or record.nodes
+    if 0 in through and len(through) >= needed:
+        of = f" of {record.nodes}" if len(through) < record.nodes else ""
+        return Verdict(State.TRAINING, f"{len(through)}{of} node{'s' * (record.nodes > 1)}", recheck_at=leader.deadline)
+    if 0 in running and len(running) >= needed:
+        # A probe's result can flicker, so these nodes may well be training. One that is at the gate gives up by itself.
+        detail = f"{startup.name_nodes(sorted(running - through))}: {startup.AT_THE_GATE}"
+        return Verdict(State.STARTING, detail, recheck_at=leader.deadline)
+    wait = startup.assess(attempt, through, around, now, queued_until)
     return Verdict(
         State.FAILED if wait.diagnosis else State.QUEUED if wait.for_room else State.STARTING,
         wait.detail,
         wait.diagnosis,
         min(filter(None, (wait.recheck_at, leader.deadline)), default=None),
-        crowded=wait.for_room and not (attempt.record.gang_scheduled or leader.kueue_queue),
+        crowded=wait.for_room and not (record.gang_scheduled or leader.kueue_queue),
     )
 
 
-def _is_broken(attempt: Attempt, done: set[int]) -> bool:
-    if any(job.failure or job.deleting for job in attempt.jobs):
+def _is_broken(attempt: Attempt, finished: set[int]) -> bool:
+    if any(job.failure or job.deleting or job.halted for job in attempt.jobs) or success.cannot_succeed(attempt):
         return True
     if attempt.suspended:
         # Kubernetes would resume without the ranks that have finished, and the rest would wait for them.
-        return bool(done)
-    replaceable = bool(attempt.record.min_nodes)
-    return any(
-        is_own_failure(pod) or (is_interrupted(pod) and pod.rank not in done and not (replaceable and pod.rank))
-        for pod in attempt.pods
-    )
+        return bool(finished or success.counted_ranks(attempt))
+    missing = ({pod.rank for pod in attempt.pods if is_interrupted(pod)} - finished) | success.vanished_ranks(attempt)
+    if attempt.record.min_nodes:  # It can do without any node but node 0, whose pod also says which others count.
+        missing = {0} & (missing | (finished - attempt.members.keys()))
+    return bool(missing) or any(map(is_own_failure, attempt.pods))

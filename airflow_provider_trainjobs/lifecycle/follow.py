@@ -1,51 +1,51 @@
-"""Follows one job to a goal. Blocking tasks, triggers and sensors all wait here."""
+"""Follows one job to a goal. Blocking tasks, triggers, sensors and the hook all wait here, with the same duties."""
 
 import asyncio
 import json
 from collections.abc import Awaitable
-from datetime import datetime
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from airflow_provider_trainjobs.backends.base import Backend, Feed
-from airflow_provider_trainjobs.judge import timeline
+from airflow_provider_trainjobs.backends.concurrency import together
+from airflow_provider_trainjobs.judge import success
 from airflow_provider_trainjobs.judge.blame import restarts_after
-from airflow_provider_trainjobs.judge.result import hidden, wrote_result
-from airflow_provider_trainjobs.judge.verdict import Verdict, judge
-from airflow_provider_trainjobs.lifecycle.chronicle import Audience, Chronicle
+from airflow_provider_trainjobs.judge.endings import succeeded
+from airflow_provider_trainjobs.judge.result import wrote_result
+from airflow_provider_trainjobs.judge.verdict import LOST, Verdict, judge
 from airflow_provider_trainjobs.lifecycle.evidence import Evidence
-from airflow_provider_trainjobs.lifecycle.farewells import Farewells
-from airflow_provider_trainjobs.lifecycle.introductions import Introductions
-from airflow_provider_trainjobs.lifecycle.log_forwarder import LogForwarder
-from airflow_provider_trainjobs.lifecycle.log_lines import hider
-from airflow_provider_trainjobs.lifecycle.remove import await_failed_pods, halt, stop_helpers
-from airflow_provider_trainjobs.lifecycle.restart import restart
-from airflow_provider_trainjobs.lifecycle.secret_values import values_held
-from airflow_provider_trainjobs.lifecycle.turns import Turns
-from airflow_provider_trainjobs.model.diagnosis import Diagnosis, Kind, Problem
+from airflow_provider_trainjobs.lifecycle.history import HistoryKeeper, Reporter
+from airflow_provider_trainjobs.lifecycle.logs.forwarder import LogForwarder
+from airflow_provider_trainjobs.lifecycle.masking import mask_for
+from airflow_provider_trainjobs.lifecycle.peers import Peers
+from airflow_provider_trainjobs.lifecycle.queueing import Queueing
+from airflow_provider_trainjobs.lifecycle.restart import end_attempt, start_next_attempt
+from airflow_provider_trainjobs.model.diagnosis import Diagnosis, Kind, Problem, Trouble
 from airflow_provider_trainjobs.model.history import State
 from airflow_provider_trainjobs.model.outcome import Goal, Outcome
-from airflow_provider_trainjobs.model.record import Ending
-from airflow_provider_trainjobs.model.snapshot import Attempt, PodView, Snapshot
+from airflow_provider_trainjobs.model.record import Claim, Ending
+from airflow_provider_trainjobs.model.snapshot import Attempt, JobView, Snapshot
+
+T = TypeVar("T")
 
 # A start that takes longer than this is worth the events and quotas that might explain it.
 _SLOW_START_SECONDS = 4
-_ELASTIC_STRAGGLER_SECONDS = 10
-_PUBLIC_FIELDS = ("host", "port", "schema", "login")
-_FIRST_MINUTE = 60
 _PAUSE_SECONDS = 5
-_GLANCE_SECONDS = 3  # for starting pods to get their addresses
+_WRITE_SECONDS = 30
+_LOOK_AGAIN_SECONDS = 0.5  # As a rule, the feed brings the change sooner.
+_POLL_SECONDS = 3  # for starting pods to get their addresses
 
 
 async def follow(
-    backend: Backend, job: str, goal: Goal, audience: Audience, *, in_charge: bool, glance: bool = False
+    backend: Backend, job: str, goal: Goal, reporter: Reporter, *, claim: Claim | None = None, poll_once: bool = False
 ) -> Outcome:
-    """Only a watcher that is `in_charge` ever suspends, stops or restarts a live job. A `glance` does not wait."""
-    async with Chronicle.open(audience, f"{backend.namespace}/{job}") as chronicle, backend.watch(job) as feed:
-        outcome = await _Follower(backend, feed, goal, audience, chronicle, in_charge, glance).run()
+    """Waits out any trouble but refused credentials, which it raises for the caller to read the connection again."""
+    async with HistoryKeeper.open(reporter, f"{backend.namespace}/{job}") as keeper, backend.watch(job) as feed:
+        outcome = await _Follower(backend, feed, goal, reporter, keeper, claim, poll_once).run()
     if goal is not Goal.FINISHED or outcome.pending:
         return outcome
-    return replace(outcome, accounting=chronicle.history.accounting, metrics=chronicle.history.last_metrics)
+    return replace(outcome, accounting=keeper.history.accounting, metrics=keeper.history.last_metrics)
 
 
 class _Follower:
@@ -54,26 +54,22 @@ class _Follower:
         backend: Backend,
         feed: Feed,
         goal: Goal,
-        audience: Audience,
-        chronicle: Chronicle,
-        in_charge: bool,
-        glance: bool,
+        reporter: Reporter,
+        keeper: HistoryKeeper,
+        claim: Claim | None,
+        poll_once: bool,
     ) -> None:
-        self._backend, self._feed, self._goal, self._audience = backend, feed, goal, audience
-        self._chronicle, self._in_charge = chronicle, in_charge
-        self._live_logs = goal is Goal.FINISHED and not glance
-        self._glance_until = backend.now() + _GLANCE_SECONDS if glance else None
-        self._introductions, self._turns = Introductions(backend), Turns(backend)
-        self._secrets: dict[str, str] | None = None
-        self._hide = hider(())
-        self._farewells = Farewells(backend, feed.wake)
-        self._logs = LogForwarder(backend, chronicle, lambda text: self._hide(text), self._farewells, feed.wake)
-        self._evidence = Evidence(backend, feed, lambda text: self._hide(text))
-        self._curious = False
-        self._trouble = ""
-        self._established_at = 0 if chronicle.history.state else backend.now() + _FIRST_MINUTE
-        self._alive_at = 0.0
+        self._backend, self._feed, self._goal, self._claim = backend, feed, goal, claim
+        self._reporter, self._keeper = reporter, keeper
+        self._live_logs = goal is Goal.FINISHED and not poll_once
+        self._poll_until = backend.now() + _POLL_SECONDS if poll_once else None
+        self._peers, self._queueing = Peers(backend), Queueing(backend)
+        self._logs, self._evidence = LogForwarder(backend, keeper), Evidence(backend, feed, keeper)
+        self._has_mask = self._wants_events = False
+        self._unrecorded: dict[str, Ending] = {}  # by the leader's uid
         self._wake_at: list[float | None] = []
+        if claim and not keeper.history.state:  # The job may have waited for this try to complete it.
+            keeper.history.queued_until = backend.now()
 
     async def run(self) -> Outcome:
         try:
@@ -83,76 +79,48 @@ class _Follower:
                     if outcome := await self._step():
                         return outcome
                 except Problem as problem:
-                    if not self._rides_out(problem):
-                        return Outcome(diagnosis=problem.diagnosis, undecided=problem.kind is not Kind.LOST)
-                    self._mention(f"{problem.diagnosis.summary} Waiting for that to pass.")
+                    return self._failed(problem.diagnosis)
+                except Trouble as trouble:
+                    if trouble.kind is Kind.UNAUTHORIZED:
+                        raise
+                    self._keeper.mention(f"{trouble.line} Waiting for that to pass.")
+                    if self._poll_until:
+                        return Outcome(pending=True)
                     await asyncio.sleep(_PAUSE_SECONDS)
                     continue
                 soonest = min(filter(None, self._wake_at), default=None)
                 await self._feed.changed(soonest and max(0.01, soonest - self._backend.now()))
         finally:
             await self._logs.stop()
-            await self._farewells.stop()
-
-    def _rides_out(self, problem: Problem) -> bool:
-        """Unknown is not failed. A right is really missing only if it has been so from the job's first minute."""
-        established = self._backend.now() >= self._established_at
-        return problem.kind is Kind.UNREACHABLE or (problem.kind is Kind.FORBIDDEN and established)
-
-    def _mention(self, trouble: str) -> None:
-        if trouble and trouble != self._trouble:
-            self._chronicle.say(trouble)
-        self._trouble = trouble
 
     async def _step(self) -> Outcome | None:
         snapshot, verdict = await self._look()
-        attempt = snapshot.latest_attempt()
-        if self._goal is Goal.SUBMITTED and verdict.state is State.FAILED and not verdict.diagnosis:
-            return Outcome()  # the sensors will say why
-        if attempt is None:
-            return self._failed(verdict.diagnosis)
-        await self._observe(attempt)
-        if self._in_charge and len(snapshot.leaders) > 1:
-            await restart(self._backend, self._feed, snapshot.leaders[0], self._chronicle.say)
-            self._feed.wake()
-            return None
+        if snapshot.unreadable:
+            raise snapshot.unreadable
+        if not (attempt := snapshot.latest_attempt()):
+            return self._failed(LOST)
+        if self._goal is Goal.SUBMITTED and verdict == Verdict(State.FAILED):
+            return Outcome()  # Whoever waits for the job will restart it, or say why it failed.
+        if not self._has_mask:
+            self._keeper.mask, self._has_mask = await mask_for(self._backend, attempt, self._reporter.secret), True
+        self._keeper.observe(attempt, self._backend.now())
+        if await self._take_over(snapshot, attempt):
+            return self._look_again()
         if verdict.state is State.SUCCEEDED:
             return await self._succeeded(attempt)
         if verdict.state in (State.FAILED, State.RESTARTING):
-            return await self._broken(snapshot, attempt, verdict)
-        await self._introductions.make(attempt)
-        now = self._backend.now()
-        self._wake_at += [verdict.recheck_at, self._chronicle.enter(verdict.state, verdict.detail, now)]
-        if self._in_charge:
-            self._wake_at.append(await self._turns.take(attempt, verdict, snapshot.surroundings))
-        if self._live_logs:
-            self._logs.follow(attempt)
-            if self._in_charge:
-                self._farewells.listen(attempt)
-        if self._has_reached_goal(attempt, verdict):
-            return Outcome()
-        if verdict.state is State.TRAINING and (stall := await self._stall(attempt)):
-            return await self._broken(snapshot, attempt, Verdict(State.FAILED, diagnosis=stall))
-        if self._glance_until:
-            if verdict.state is not State.STARTING or now >= self._glance_until:
-                return Outcome(pending=True)
-            self._wake_at.append(self._glance_until)
-        await asyncio.sleep(len(attempt.pods) / 2000)  # lets a large job's changes gather, as each look costs more
-        return None
+            return await self._broken(snapshot, attempt, verdict.diagnosis)
+        return await self._under_way(snapshot, attempt, verdict)
 
     async def _look(self) -> tuple[Snapshot, Verdict]:
-        snapshot = await self._feed.snapshot(surroundings=self._curious)
-        # Only for a job that goes with its task: whoever asked next would hear from the cluster that it still runs.
-        ahead = self._farewells.added_to(snapshot) if self._in_charge else None
-        if ahead and (verdict := self._judge(ahead)).state is State.SUCCEEDED:
-            return ahead, verdict
+        snapshot = await self._feed.snapshot(surroundings=self._wants_events)
         verdict = self._judge(snapshot)
-        wanted = self._wants_surroundings(snapshot.latest_attempt(), verdict)
-        if wanted != self._curious:
-            self._curious = wanted
+        wanted = self._needs_surroundings(snapshot.latest_attempt(), verdict)
+        if wanted != self._wants_events:
+            self._wants_events = wanted
             snapshot = await self._feed.snapshot(surroundings=wanted)
             verdict = self._judge(snapshot)
-        self._mention(self._feed.trouble)
+        self._keeper.mention(self._feed.trouble)
         attempt = snapshot.latest_attempt()
         leader = attempt and attempt.members.get(0)
         early = verdict.state is State.SUCCEEDED and not (leader and leader.exit)
@@ -163,140 +131,142 @@ class _Follower:
         return snapshot, verdict
 
     def _judge(self, snapshot: Snapshot) -> Verdict:
-        history, now = self._chronicle.history, self._backend.now()
+        history, now = self._keeper.history, self._backend.now()
         if history.state is State.QUEUED:
             history.queued_until = now
         return judge(snapshot, now, history.queued_until)
 
-    def _wants_surroundings(self, attempt: Attempt | None, verdict: Verdict) -> bool:
+    def _needs_surroundings(self, attempt: Attempt | None, verdict: Verdict) -> bool:
         if attempt is None or verdict.state in (State.TRAINING, State.SUCCEEDED):
             return False
         if attempt.suspended:
             return attempt.leader.held_until is not None
         slow_at = (attempt.leader.started_at or attempt.leader.created_at) + _SLOW_START_SECONDS
-        if verdict.state is State.FAILED and not verdict.diagnosis:
-            return self._curious
+        if verdict == Verdict(State.FAILED):
+            return self._wants_events
         if self._backend.now() < slow_at:
             self._wake_at.append(slow_at)
-            return self._curious or verdict.crowded
+            return self._wants_events or verdict.crowded
         return True
 
-    async def _observe(self, attempt: Attempt) -> None:
-        if self._secrets is None:
-            self._secrets = await values_held(self._backend, attempt, self._audience.secret)
-            self._hide = hider(self._secrets.values())
-        if timeline.observe(self._chronicle.history, attempt, self._backend.now()):
-            self._chronicle.touch()
+    async def _take_over(self, snapshot: Snapshot, attempt: Attempt) -> bool:
+        """Completes what an earlier watcher left half done, and stamps this try on the job. True if that changed it."""
+        backend, claim = self._backend, self._claim
+        if (old := snapshot.leaders[0]) is not attempt.leader:
+            if await backend.objects(attempt.leader) is None:
+                await self._restart(old)
+                return True
+            if await self._if_possible(backend.delete(old)):
+                return True
+        # The stamp keeps an earlier try from removing the job, and the deadline becomes this try's.
+        if claim and attempt.leader.try_number < claim.try_number:
+            others = together(backend.claim(job, claim) for job in attempt.jobs if job.uid != attempt.leader.uid)
+            if (claimed := await self._if_possible(others)) is not None:
+                return not all(claimed) or await self._if_possible(backend.claim(attempt.leader, claim)) is not None
+        return False
+
+    async def _under_way(self, snapshot: Snapshot, attempt: Attempt, verdict: Verdict) -> Outcome | None:
+        await self._if_possible(self._peers.introduce(attempt))
+        now = self._backend.now()
+        self._wake_at += [verdict.recheck_at, self._keeper.enter(verdict.state, verdict.detail, now)]
+        if self._live_logs:
+            self._logs.follow(attempt)
+        self._wake_at.append(await self._if_possible(self._queueing.move(attempt, verdict, snapshot.surroundings)))
+        if (verdict.state is State.TRAINING or self._wants_events) and (seen := success.news_to_record(attempt)):
+            await self._if_possible(self._backend.record_seen(attempt.leader, seen))
+        if self._has_reached_goal(attempt, verdict):
+            return Outcome()
+        if verdict.state is State.TRAINING and (limit := attempt.record.stall_timeout):
+            stall = await self._evidence.stall(attempt, limit)
+            if isinstance(stall, Diagnosis):
+                return await self._broken(snapshot, attempt, stall)
+            self._wake_at.append(stall)
+        if self._poll_until:
+            if verdict.state is not State.STARTING or now >= self._poll_until:
+                return Outcome(pending=True)
+            self._wake_at.append(self._poll_until)
+        await asyncio.sleep(len(attempt.pods) / 2000)  # lets a large job's changes gather, as each look costs more
+        return None
 
     def _has_reached_goal(self, attempt: Attempt, verdict: Verdict) -> bool:
-        if self._goal is not Goal.SUBMITTED:
-            return self._goal is Goal.READY and verdict.state is State.TRAINING
-        # Nobody else would resume a held job, or let go of a partly placed one.
+        if self._goal is not Goal.SUBMITTED or verdict.state is State.TRAINING:
+            return self._goal is not Goal.FINISHED and verdict.state is State.TRAINING
+        # It may be long before anybody waits for the job, to resume it or to let go of its pods.
         if attempt.leader.held_until is not None or verdict.crowded:
             return False
         if attempt.record.exec_access:  # its pods cannot meet through DNS
-            return self._introductions.complete
-        return self._introductions.complete or attempt.suspended or (self._curious and not attempt.leader.waiting)
-
-    async def _stall(self, attempt: Attempt) -> Diagnosis | None:
-        if not (limit := attempt.record.stall_timeout):
-            return None
-        now = self._backend.now()
-        self._alive_at = max(self._alive_at, *(pod.ready_at or pod.running_since or 0 for pod in attempt.pods))
-        stamps = self._chronicle.history.log_cursors.values()
-        self._alive_at = max([self._alive_at, *(datetime.fromisoformat(stamp).timestamp() for stamp in stamps)])
-        if now >= self._alive_at + limit:
-            printed_at = await self._evidence.last_output_at(attempt)
-            if printed_at is not None and now >= printed_at + limit:
-                remedy = "look for a rank that skipped a collective or hangs on I/O, or raise stall_timeout."
-                return Diagnosis(Kind.STALLED, f"no node has printed anything for {limit:g} s.", remedy=remedy)
-            self._alive_at = now - limit + min(limit, 10) if printed_at is None else printed_at
-        self._wake_at.append(self._alive_at + limit)
-        return None
+            return self._peers.introduced
+        return self._peers.introduced or attempt.suspended or (self._wants_events and not attempt.leader.waiting)
 
     async def _succeeded(self, attempt: Attempt) -> Outcome | None:
         if self._goal is not Goal.FINISHED:
             return Outcome()
-        now, leader = self._backend.now(), attempt.members.get(0)
-        ending = (pod for pod in attempt.pods if pod.past_gate and pod.live and not pod.unreachable)
-        if attempt.record.min_nodes and leader and leader.exit and any(ending):  # any of them may hold the result
-            self._wake_at.append(due := leader.exit.at + _ELASTIC_STRAGGLER_SECONDS)
-            if now < due:
-                return None
         await self._logs.drain(attempt)
-        if attempt.record.detached:  # its teardown may be a long way off
-            await self._if_allowed(stop_helpers(self._backend, attempt))
-        candidates = [pod for pod in attempt.pods if pod.exit and (pod.rank == 0 or attempt.record.min_nodes)]
+        leader = await self._if_possible(end_attempt(self._backend, self._feed, attempt, None))
+        if leader and leader.ending:  # Another watcher has stopped the job, and its record stands.
+            return self._look_again()
+        authors = [pod for pod in attempt.pods if succeeded(pod) and (pod.rank == 0 or attempt.record.min_nodes)]
+        result_json = None
+        if author := next(filter(wrote_result, reversed(authors)), None):
+            result = await self._evidence.result(author)
+            if (shown := self._keeper.mask.result(result)) != result:
+                self._keeper.say("The result holds a value from secret_env, which was replaced with ***.")
+            result_json = json.dumps(shown)
+        self._keeper.end(None, self._backend.now())
+        return Outcome(result_json=result_json, result_unread=not (author or any(pod.rank == 0 for pod in authors)))
+
+    async def _broken(self, snapshot: Snapshot, attempt: Attempt, diagnosis: Diagnosis | None) -> Outcome | None:
+        backend, keeper, uid = self._backend, self._keeper, attempt.leader.uid
+        if not (ending := attempt.leader.ending or self._unrecorded.get(uid)):
+            if diagnosis is None:
+                found = await self._evidence.investigate(snapshot, lambda job: self._if_possible(backend.halt(job)))
+                if not found:
+                    return self._look_again()
+                diagnosis, attempt = found
+            ending = Ending(keeper.mask.diagnosis(diagnosis), restarts_after(diagnosis, attempt, backend.now()))
+            self._unrecorded = {attempt.leader.uid: ending}
+        leader = await self._if_possible(end_attempt(backend, self._feed, attempt, ending))
+        if leader and not leader.ending:  # It has succeeded or gone meanwhile.
+            self._unrecorded = {}
+            return self._look_again()
+        ending = (leader and leader.ending) or ending
+        now = backend.now()
+        if ending.restarts is None:
+            keeper.enter(State.FAILED, ending.diagnosis.summary, now)  # a long log must not hold the verdict back
+        await self._logs.drain(attempt)
+        self._evidence.show_tails(attempt, ending.diagnosis)
+        keeper.observe(attempt, now)
+        if ending.restarts is None:
+            return self._failed(ending.diagnosis)
+        keeper.restarting(ending, attempt.record.max_restarts, now)
+        if not leader:
+            return Outcome(pending=True) if self._poll_until else None
+        if self._live_logs:
+            self._logs.follow(attempt)  # the nodes may be saving a checkpoint
+        await self._restart(leader)
+        return self._look_again()
+
+    async def _restart(self, old: JobView) -> None:
+        await start_next_attempt(self._backend, self._feed, old, self._keeper.say)
+        now = self._keeper.history.queued_until = self._backend.now()
+        self._poll_until = self._poll_until and now + _POLL_SECONDS
+        await self._if_possible(self._backend.delete(old))
+
+    async def _if_possible(self, change: Awaitable[T]) -> T | None:
+        """The job is watched on while a change to it is refused. The next look tries again."""
         try:
-            author = next(filter(wrote_result, reversed(candidates)), None)
-            result = await self._result_json(author, attempt) if author else None
-        except Problem as problem:
-            if problem.kind is not Kind.BAD_RESULT:
-                raise
-            return self._failed(problem.diagnosis)
-        timeline.end_attempt(self._chronicle.history, now)
-        self._chronicle.enter(State.SUCCEEDED, "", now)
-        return Outcome(result_json=result, result_unread=not (author or (leader and leader.exit)))
-
-    async def _result_json(self, author: PodView, attempt: Attempt) -> str:
-        result = await self._evidence.result(author)
-        # A host or login may well be part of a path in the result, which hiding it would break.
-        sources, values = attempt.record.secret_sources, self._secrets or {}
-        private = (value for name, value in values.items() if sources[name].get("field") not in _PUBLIC_FIELDS)
-        safe = hidden(result, hider(private))
-        if safe != result:
-            self._chronicle.say("The result holds a value from secret_env, which was replaced with ***.")
-        return json.dumps(safe)
-
-    async def _broken(self, snapshot: Snapshot, attempt: Attempt, verdict: Verdict) -> Outcome | None:
-        diagnosis, say = verdict.diagnosis, self._chronicle.say
-        if diagnosis is None:
-            if not (found := await self._evidence.investigate(snapshot)):
-                self._feed.wake()
-                return None
-            diagnosis, attempt = found
-        # A runtime's error can quote the command line.
-        details = tuple(map(self._hide, diagnosis.details))
-        diagnosis = replace(diagnosis, summary=self._hide(diagnosis.summary), details=details)
-        now = self._backend.now()
-        ending = attempt.leader.ending or Ending(diagnosis, restarts_after(diagnosis, attempt, now))
-        # Kubernetes has stopped only the Job that broke, and a submitted job has nobody in charge.
-        half_stopped = attempt.record.detached and len(attempt.jobs) > 1 and verdict.diagnosis is None
-        if self._in_charge or half_stopped:
-            if attempt.record.keep_failed_for:
-                await await_failed_pods(self._backend, self._feed)
-            halting = halt(self._backend, attempt, ending)
-            await (halting if self._in_charge else self._if_allowed(halting))
-        if ending.restarts is None:
-            self._chronicle.enter(State.FAILED, diagnosis.summary, now)  # a long log must not hold the verdict back
-        await self._logs.drain(attempt)
-        self._evidence.show_tails(attempt, diagnosis, say)
-        await self._observe(attempt)
-        if ending.restarts is None:
-            return self._failed(diagnosis)
-        if timeline.end_attempt(self._chronicle.history, now, diagnosis, restarted=True):
-            count = f"restart {ending.restarts} of {attempt.record.max_restarts}"
-            free = diagnosis.kind is Kind.CROWDED_OUT
-            self._chronicle.enter(State.RESTARTING, f"{diagnosis.summary} {'' if free else f'This is {count}.'}", now)
-            for line in diagnosis.details:
-                say(f"  {line}")
-        if self._in_charge:
-            if self._live_logs:
-                self._logs.follow(attempt)  # the nodes may be saving a checkpoint
-            await restart(self._backend, self._feed, replace(attempt.leader, ending=ending), say)
-            self._feed.wake()
+            async with asyncio.timeout(_WRITE_SECONDS):
+                return await change
+        except Trouble as trouble:
+            self._keeper.mention(f"{trouble.line} Going on, and trying again.")
+        except TimeoutError:
+            self._keeper.mention("A change to the job has had no answer. Going on, and trying again.")
+        self._wake_at.append(self._backend.now() + _PAUSE_SECONDS)
         return None
 
-    async def _if_allowed(self, stopping: Awaitable[None]) -> None:
-        """A courtesy of a watcher that is not in charge, which must not cost it the verdict."""
-        try:
-            await stopping
-        except Problem as problem:
-            self._chronicle.say(f"The job's remaining nodes could not be stopped: {problem.diagnosis.summary}")
+    def _look_again(self) -> Outcome | None:
+        self._wake_at.append(self._backend.now() + _LOOK_AGAIN_SECONDS)
+        return None
 
-    def _failed(self, diagnosis: Diagnosis | None) -> Outcome:
-        history, now = self._chronicle.history, self._backend.now()
-        history.diagnosis = diagnosis
-        timeline.end_attempt(history, now, diagnosis)
-        self._chronicle.enter(State.FAILED, diagnosis.summary if diagnosis else "", now)
-        return Outcome(diagnosis=diagnosis)
+    def _failed(self, diagnosis: Diagnosis) -> Outcome:
+        return Outcome(diagnosis=self._keeper.end(diagnosis, self._backend.now()))

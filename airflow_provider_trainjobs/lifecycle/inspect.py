@@ -7,14 +7,14 @@ from contextlib import suppress
 from msgspec import Struct
 
 from airflow_provider_trainjobs.backends.base import Backend, LogUnavailableError
-from airflow_provider_trainjobs.judge.blame import blame
+from airflow_provider_trainjobs.judge.blame import blame, restarts_after
 from airflow_provider_trainjobs.judge.verdict import Verdict, judge
-from airflow_provider_trainjobs.lifecycle.log_lines import MARKS_AT_THE_END, hider, lines_of
-from airflow_provider_trainjobs.lifecycle.secret_values import LookUp, values_held
+from airflow_provider_trainjobs.lifecycle.logs.lines import MARKS_AT_THE_END, lines_of
+from airflow_provider_trainjobs.lifecycle.masking import LookUp, mask_for
 from airflow_provider_trainjobs.model import identity
-from airflow_provider_trainjobs.model.diagnosis import Kind, Problem
+from airflow_provider_trainjobs.model.diagnosis import Kind, Problem, Trouble
 from airflow_provider_trainjobs.model.history import State
-from airflow_provider_trainjobs.model.snapshot import Attempt, PodView
+from airflow_provider_trainjobs.model.snapshot import Attempt, PodView, Snapshot
 from airflow_provider_trainjobs.model.spec import TRAINER
 
 _POLL_SECONDS = 1
@@ -43,35 +43,28 @@ class JobStatus(Struct, frozen=True):
     nodes: list[NodeStatus]
 
 
-async def statuses(backend: Backend, labels: Mapping[str, str]) -> list[JobStatus]:
+async def statuses(backend: Backend, labels: Mapping[str, str], secrets: LookUp | None = None) -> list[JobStatus]:
+    """Without `secrets`, nothing is hidden."""
     found = []
     for name, snapshot in (await backend.find(labels)).by_job().items():
-        if not (attempt := snapshot.latest_attempt()):
-            continue
-        verdict, record = judge(snapshot, backend.now()), attempt.record
-        if verdict.diagnosis and verdict.diagnosis.kind is Kind.STARTUP_TIMEOUT and not attempt.leader.ending:
-            verdict = judge(snapshot, backend.now(), queued_until=backend.now())  # only its watcher knows the clock
-        diagnosis = verdict.diagnosis or (blame(attempt, {}, None)[0] if verdict.state is State.FAILED else None)
-        roles = record.role_by_rank
-        nodes = [
-            NodeStatus(rank, roles[rank].name, pod.name, pod.host, _phase(pod), pod.exit.code if pod.exit else None)
-            for rank, pod in attempt.members.items()
-        ]
-        found.append(
-            JobStatus(
-                name=name,
-                namespace=backend.namespace,
-                state=verdict.state,
-                detail=" ".join((diagnosis.summary, *diagnosis.details)) if diagnosis else verdict.detail,
-                attempt=attempt.leader.attempt,
-                dag_id=record.owner.dag_id,
-                task_id=record.owner.task_id,
-                run_id=record.owner.run_id,
-                submitted_at=record.submitted_at,
-                size=record.nodes,
-                nodes=nodes,
-            )
-        )
+        if trouble := snapshot.unreadable:
+            job = snapshot.jobs[-1]
+            state = (State.UNREADABLE, trouble.line, job.attempt)
+            found.append(JobStatus(name, backend.namespace, *state, "", "", "", job.created_at, 0, []))
+        elif attempt := snapshot.latest_attempt():
+            verdict = _verdict(snapshot, attempt, backend.now())
+            diagnosis, record = verdict.diagnosis, attempt.record
+            detail = " ".join((diagnosis.summary, *diagnosis.details)) if diagnosis else verdict.detail
+            if secrets and verdict.state not in (State.TRAINING, State.SUCCEEDED):  # It may quote the kubelet.
+                detail = (await mask_for(backend, attempt, secrets)).text(detail)
+            roles = record.role_by_rank
+            nodes = [
+                NodeStatus(rank, roles[rank].name, pod.name, pod.host, _phase(pod), pod.exit.code if pod.exit else None)
+                for rank, pod in attempt.members.items()
+            ]
+            state = (verdict.state, detail, attempt.leader.attempt)
+            task = (record.owner.dag_id, record.owner.task_id, record.owner.run_id)
+            found.append(JobStatus(name, backend.namespace, *state, *task, record.submitted_at, record.nodes, nodes))
     return sorted(found, key=lambda status: status.submitted_at)
 
 
@@ -79,13 +72,16 @@ async def log_lines(
     backend: Backend, job: str, rank: int, *, tail: int | None = None, secrets: LookUp | None = None
 ) -> AsyncIterator[str]:
     """Without `secrets`, nothing is hidden."""
-    attempt = (await backend.find({identity.JOB_LABEL: job})).latest_attempt()
+    snapshot = await backend.find({identity.JOB_LABEL: job})
+    if snapshot.unreadable:
+        raise snapshot.unreadable
+    attempt = snapshot.latest_attempt()
     if not attempt or not (pod := attempt.members.get(rank)):
         lacking = f"Training job {job} has no pod for node {rank}" if attempt else f"There is no training job {job}"
         raise Problem(Kind.LOST, f"{lacking} in namespace {backend.namespace}.")
     if not pod.running_since:
         return
-    hide = hider((await values_held(backend, attempt, secrets)).values() if secrets else ())
+    hide = (await mask_for(backend, attempt, secrets)).text if secrets else str
     try:
         lines = lines_of(backend.log(pod, TRAINER, tail=tail and tail + MARKS_AT_THE_END), hide)
         if tail:
@@ -95,7 +91,7 @@ async def log_lines(
             async for _, text in lines:
                 yield text
     except LogUnavailableError as error:
-        raise Problem(Kind.UNREACHABLE, f"The log of pod {pod.name} cannot be read: {error}") from None
+        raise Trouble(Kind.UNREACHABLE, f"The log of pod {pod.name} cannot be read: {error}") from None
 
 
 async def followed_lines(backend: Backend, job: str, rank: int, *, tail: int | None = None) -> AsyncIterator[str]:
@@ -114,20 +110,24 @@ async def followed_lines(backend: Backend, job: str, rank: int, *, tail: int | N
                         yield text
                 if not pod.live:
                     read_to_the_end.add(pod.uid)
-        verdict = judge(snapshot, backend.now(), queued_until=backend.now())
-        if _is_over(attempt, verdict) and not (pod and pod.live and pod.running_since):
+        if _is_over(snapshot, attempt, backend.now()) and not (pod and pod.live and pod.running_since):
             return
         await asyncio.sleep(_POLL_SECONDS)
 
 
-def _is_over(attempt: Attempt, verdict: Verdict) -> bool:
-    """A failure is final if the job is never restarted, or its task has decided against it."""
-    if ending := attempt.leader.ending:
-        return ending.restarts is None
-    if verdict.state is not State.FAILED:
-        return verdict.state is State.SUCCEEDED
-    diagnosis = verdict.diagnosis or blame(attempt, {}, None)[0]
-    return attempt.record.detached or diagnosis.kind not in (Kind.DISRUPTED, Kind.RESTART_EXIT, Kind.CROWDED_OUT)
+def _verdict(snapshot: Snapshot, attempt: Attempt, now: float) -> Verdict:
+    """As far as the snapshot alone tells. Only a watcher knows how long the job has been queued."""
+    verdict = judge(snapshot, now, queued_until=now)
+    if verdict != Verdict(State.FAILED):
+        return verdict
+    return Verdict(State.FAILED, diagnosis=blame(attempt, {}, None, now).diagnosis)
+
+
+def _is_over(snapshot: Snapshot, attempt: Attempt, now: float) -> bool:
+    verdict = _verdict(snapshot, attempt, now)
+    if verdict.state is State.FAILED and verdict.diagnosis and not attempt.leader.ending:
+        return restarts_after(verdict.diagnosis, attempt, now) is None
+    return verdict.state in (State.FAILED, State.SUCCEEDED)
 
 
 def _phase(pod: PodView) -> str:

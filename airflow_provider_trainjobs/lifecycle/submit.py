@@ -1,73 +1,90 @@
-"""Creates a task's job, or takes over the one that an earlier try left."""
+"""Creates a task's job, or finds the one that an earlier try left."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 import msgspec
 
 from airflow_provider_trainjobs.backends.base import Backend, Manifest
-from airflow_provider_trainjobs.judge import room
-from airflow_provider_trainjobs.lifecycle.remove import await_end, delete, remove
-from airflow_provider_trainjobs.lifecycle.turns import hold_patch
+from airflow_provider_trainjobs.judge import queueing
+from airflow_provider_trainjobs.judge.cleanup import Situation, TaskState
+from airflow_provider_trainjobs.lifecycle.remove import await_end, delete, release
 from airflow_provider_trainjobs.model import identity, record
-from airflow_provider_trainjobs.model.diagnosis import Kind, Problem
-from airflow_provider_trainjobs.model.merging import patched, stacked
+from airflow_provider_trainjobs.model.diagnosis import Kind, Problem, Trouble
+from airflow_provider_trainjobs.model.identity import Owner
 from airflow_provider_trainjobs.model.snapshot import Attempt, Surroundings
+from airflow_provider_trainjobs.render.job_patches import hold_patch, with_jobs_patched
 from airflow_provider_trainjobs.render.manifests import Submission, render
 
+Prepare = Callable[[], Awaitable[Submission]]
 
-async def submit(backend: Backend, submission: Submission, say: Callable[[str], None]) -> str:
-    """Returns the job's name. Afterwards it is the task's only job with live pods."""
-    owner = submission.owner
-    name = owner.job_name(submission.try_number)
-    objects = render(submission, name, backend.namespace, backend.now())
+
+async def submit(backend: Backend, owner: Owner, try_number: int, prepare: Prepare, say: Callable[[str], None]) -> str:
+    """Returns the job's name. Afterwards it is the task's only job with live pods.
+
+    `prepare` is called only if there is something to create, so a running job is not lost to a changed argument.
+    """
+    name = owner.job_name(try_number)
     earlier, around = await asyncio.gather(backend.find(owner.labels), backend.surroundings())
+    if earlier.unreadable:
+        raise earlier.unreadable
     adopted = None
     for other, snapshot in earlier.by_job().items():
         attempt = snapshot.latest_attempt()
-        kept = bool(attempt and attempt.leader.kept)
-        if attempt and attempt.record.owner == owner and not kept and not adopted:
+        if attempt and attempt.record.owner == owner and not attempt.leader.kept and not adopted:
             adopted = attempt
             continue
-        if kept and other == name:  # a reschedule keeps the try's number, and so the name
-            await delete(backend, name, say, wait=True)
-        if not kept and not await remove(backend, {identity.JOB_LABEL: other}, up_to_try=submission.try_number):
+        if attempt and attempt.leader.try_number > try_number:
             raise Problem(Kind.NAME_TAKEN, f"A later try of this task runs job {other}, which was left untouched.")
+        if other == name or not attempt:  # A reschedule keeps the try's number, and so the name of a kept job.
+            await delete(backend, other, say, wait=other == name)
+        else:
+            await release(backend, {identity.JOB_LABEL: other}, Situation(TaskState.ENDED, try_number=try_number))
         if any(pod.live for pod in snapshot.pods):
             say(f"Waiting for the pods of {other}, from an earlier try, to end.")
             await await_end(backend, other, say)
     if adopted:
         say(f"Taking over training job {backend.namespace}/{adopted.leader.job} from try {adopted.leader.try_number}.")
-        await _adopt(backend, submission, adopted)
+        await _complete(backend, adopted, prepare)
         return adopted.leader.job
-    await backend.create(_held_if_crowded(objects, name, around, backend.now()))
+    objects = render(await prepare(), name, backend.namespace, backend.now())
+    await _create(backend, _held_if_crowded(objects, name, around, backend.now()))
     say(f"Submitted training job {backend.namespace}/{name}.")
     return name
 
 
-async def _adopt(backend: Backend, submission: Submission, attempt: Attempt) -> None:
+async def _complete(backend: Backend, attempt: Attempt, prepare: Prepare) -> None:
+    """The earlier try may have been killed between two creates."""
     leader = attempt.leader
-    # The stamp keeps the earlier try's on_kill from deleting what is now this try's work.
-    stamp: Manifest = {"metadata": {"annotations": {record.TRY_NUMBER: str(submission.try_number)}}}
-    for job in attempt.jobs:
-        deadline = {} if leader.ending else record.deadline_patch(submission.deadline, job.started_at or backend.now())
-        await backend.patch(job, stacked(stamp, deadline))
-    has_run = any(pod.at_gate_since for pod in attempt.pods)
-    if leader.attempt == 1 and not leader.ending and not (has_run and await backend.objects(leader)):
-        # The earlier try may have been killed between two creates.
-        first, *owned = render(submission, leader.job, backend.namespace, backend.now())
-        planned = {(kind, name) for _, kind, name in attempt.record.objects}
-        missing = [each for each in owned if (each["kind"], each["metadata"]["name"]) in planned]
-        hold = hold_patch(leader.held_until) if leader.held_until else {}
-        await backend.create([first, *(patched(each, hold) if each["kind"] == "Job" else each for each in missing)])
+    has_run = leader.attempt > 1 or leader.ending or leader.seen.past_gate or any(p.at_gate_since for p in attempt.pods)
+    if has_run or await backend.objects(leader):
+        return
+    first, *owned = render(await prepare(), leader.job, backend.namespace, backend.now())
+    planned = {(kind, name) for _, kind, name in attempt.record.objects}
+    missing = [each for each in owned if (each["kind"], each["metadata"]["name"]) in planned]
+    hold = hold_patch(leader.held_until) if leader.held_until else {}
+    await _create(backend, [first, *with_jobs_patched(missing, hold)])
+
+
+async def _create(backend: Backend, objects: list[Manifest]) -> None:
+    """A refusal is a verdict only here, where no pod has run."""
+    try:
+        await backend.create(objects)
+    except Trouble as trouble:
+        found = trouble.diagnosis
+        if trouble.kind is Kind.REFUSED:
+            raise Problem(Kind.INVALID, "The cluster refused the job:", details=found.details) from None
+        if trouble.kind is Kind.FORBIDDEN:
+            raise Problem(Kind.FORBIDDEN, found.summary, details=found.details, remedy=found.remedy) from None
+        raise
 
 
 def _held_if_crowded(objects: list[Manifest], name: str, around: Surroundings, now: float) -> list[Manifest]:
     leader = objects[0]
     described = msgspec.json.decode(leader["metadata"]["annotations"][record.RECORD], type=record.Record)
-    if refusal := room.never_fits(described.needs, around.quotas):
-        raise Problem(refusal.kind, refusal.summary, remedy=refusal.remedy)
-    crowded = room.shortage(described.needs, around.quotas) or around.line.ahead_of(now, name, described.shape)
+    if refusal := queueing.never_fits(described.needs, around.quotas):
+        raise Problem(Kind.INVALID, refusal.summary, remedy=refusal.remedy)
+    crowded = queueing.shortage(described.needs, around.quotas) or around.line.ahead_of(now, name, described.shape)
     if not crowded or described.gang_scheduled or leader["spec"].get("suspend"):
         return objects
-    return [patched(each, hold_patch(now)) if each["kind"] == "Job" else each for each in objects]
+    return with_jobs_patched(objects, hold_patch(now))

@@ -1,7 +1,8 @@
-"""Why a job failed, as data."""
+"""Why a job failed, or why it cannot be watched, as data."""
 
 from collections.abc import Iterable
 from enum import StrEnum
+from typing import Generic, Literal, TypeVar
 
 from msgspec import Struct
 
@@ -18,6 +19,8 @@ class Kind(StrEnum):
     FORBIDDEN = "forbidden"
     UNAUTHORIZED = "unauthorized"
     UNREACHABLE = "unreachable"
+    REFUSED = "refused"
+    UNREADABLE = "unreadable"
     CANNOT_START = "cannot_start"
     STARTUP_TIMEOUT = "startup_timeout"
     EXITED = "exited"
@@ -56,16 +59,30 @@ class Diagnosis(Struct, frozen=True, omit_defaults=True):
         return "\n".join(lines)
 
 
-class Problem(Exception):
-    """The one exception of the layers below Airflow, which turns it into a typed error by its kind."""
+K = TypeVar("K", bound=Kind)
 
-    def __init__(self, kind: Kind, summary: str, *, details: Iterable[str] = (), remedy: str = "") -> None:
+
+class ExplainedError(Exception, Generic[K]):
+    """The layers below Airflow raise only its two subclasses. Airflow's side turns them into typed errors."""
+
+    def __init__(self, kind: K, summary: str, *, details: Iterable[str] = (), remedy: str = "") -> None:
+        self.kind: K = kind
         self.diagnosis = Diagnosis(kind, summary, tuple(details), remedy)
         super().__init__(self.diagnosis.text())
 
+
+class Problem(ExplainedError[Literal[Kind.INVALID, Kind.FORBIDDEN, Kind.NAME_TAKEN, Kind.LOST, Kind.BAD_RESULT]]):
+    """A verdict on the job: it cannot be created, or cannot go on."""
+
+
+class Trouble(
+    ExplainedError[Literal[Kind.UNREACHABLE, Kind.UNAUTHORIZED, Kind.FORBIDDEN, Kind.REFUSED, Kind.UNREADABLE]]
+):
+    """The watcher cannot see or change the job. That says nothing about the job itself."""
+
     @property
-    def kind(self) -> Kind:
-        return self.diagnosis.kind
+    def line(self) -> str:
+        return " ".join((self.diagnosis.summary, *self.diagnosis.details))
 
 
 def invalid(*problems: str) -> Problem:

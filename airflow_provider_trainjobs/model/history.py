@@ -15,6 +15,7 @@ class State(StrEnum):
     RESTARTING = "restarting"
     SUCCEEDED = "succeeded"
     FAILED = "failed"
+    UNREADABLE = "unreadable"  # This release cannot read the job's record.
 
 
 class NodeHistory(Struct, array_like=True):

@@ -13,7 +13,6 @@ TASK_LABEL = PREFIX + "task"
 JOB_LABEL = PREFIX + "job"
 ATTEMPT_LABEL = PREFIX + "attempt"
 FIRST_RANK_LABEL = PREFIX + "first-rank"
-DECIDING_LABEL = PREFIX + "deciding"
 WAITING_LABEL = PREFIX + "waiting"
 
 DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")  # a namespace, or a job's name

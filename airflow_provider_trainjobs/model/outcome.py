@@ -20,9 +20,9 @@ class Outcome(Struct, frozen=True, kw_only=True):
 
     format: int = FORMAT
     diagnosis: Diagnosis | None = None
-    # The watcher itself failed, and the job may be fine.
+    # Only in an event stored by release 0.1: its trigger gave up, and the job may be fine.
     undecided: bool = False
-    pending: bool = False  # a glance found the job still on its way
+    pending: bool = False  # a single poll found the job still on its way
     result_json: str | None = None
     result_unread: bool = False  # the pod had gone, so whether there was a result is unknown
     accounting: Accounting | None = None

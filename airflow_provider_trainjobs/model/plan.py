@@ -42,7 +42,7 @@ class RolePlan:
     slots: int  # processes in each pod; 0 keeps the pod out of the hostfile
     helper: bool = False  # a helper does not decide success, and ends when the other roles have
     env: Mapping[str, str] = field(default_factory=dict)  # the user's own value wins over any of these
-    # Names in Plan.scripts that the entry script sources. They may define its hooks: see render/scripts/entry.sh.
+    # Names in Plan.scripts that the entry script sources. They may define its hooks: see pod/entry.sh.
     hooks: tuple[str, ...] = ()
     serves: bool = False  # the hook tj_serve runs in place of a command
     pod_patch: Mapping[str, Any] = field(default_factory=dict)  # applied before the user's

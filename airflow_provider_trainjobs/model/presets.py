@@ -10,8 +10,9 @@ from typing import Any
 from airflow_provider_trainjobs.model.diagnosis import invalid
 from airflow_provider_trainjobs.model.merging import layered
 from airflow_provider_trainjobs.model.spec import JobSpec, RoleSpec
+from airflow_provider_trainjobs.model.target import Target
 
-TARGET_ARGUMENTS = ("backend", "kubernetes_conn_id", "namespace")
+TARGET_ARGUMENTS = Target.__struct_fields__
 JOB_ARGUMENTS = ("framework", "manifest", *JobSpec.model_fields)
 
 

@@ -1,8 +1,5 @@
 """What a job's first Job object says about it, so that any process can take the job over."""
 
-import math
-from typing import Any
-
 from msgspec import Struct
 
 from airflow_provider_trainjobs.model.diagnosis import Diagnosis
@@ -11,6 +8,7 @@ from airflow_provider_trainjobs.model.identity import PREFIX, Owner
 FORMAT = 1
 MAX_RESULT_BYTES = 64 * 1024
 FINISHED_TTL_SECONDS = 7 * 24 * 3600
+HALTED_DEADLINE_SECONDS = 1  # A deadline that has always passed makes Kubernetes stop a Job's pods.
 GATE_CONTAINER = "trainjob-gate"
 RESUMED_KEY = "resumed"  # in the ConfigMap, once the same host names have had other pods
 KUEUE_QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
@@ -22,6 +20,8 @@ DEADLINE = PREFIX + "deadline"
 RESTARTS = PREFIX + "restarts"
 HELD_UNTIL = PREFIX + "held-until"
 ENDING = PREFIX + "ending"
+PREVIOUS_ENDING = PREFIX + "previous-ending"
+SEEN = PREFIX + "seen"
 KEPT = PREFIX + "kept"
 # Annotations of its pods.
 LEADER = PREFIX + "leader"
@@ -45,7 +45,7 @@ class Record(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     owner: Owner
     submitted_at: float
-    detached: bool  # it outlives the task that submitted it, and is never restarted
+    detached: bool  # it outlives the task that submitted it
     roles: tuple[RoleRecord, ...]
     objects: tuple[tuple[str, str, str], ...]  # apiVersion, kind and name of all that this Job owns
     needs: dict[str, str]  # by the names that a ResourceQuota uses
@@ -63,6 +63,8 @@ class Record(Struct, frozen=True, kw_only=True):
     skip_exit_codes: tuple[int, ...]
     log_ranks: str
     secret_sources: dict[str, dict[str, str]]  # by variable: where in Airflow its value came from
+    # The pods of an elastic job say which round they ran. Otherwise Kubernetes ends the job with node 0.
+    reports_rounds: bool = False
 
     @property
     def nodes(self) -> int:
@@ -74,7 +76,7 @@ class Record(Struct, frozen=True, kw_only=True):
 
     @property
     def deciding_ranks(self) -> list[int]:
-        if self.min_nodes:
+        if self.min_nodes and not self.reports_rounds:
             return [0]
         return [rank for rank, role in enumerate(self.role_by_rank) if not role.helper]
 
@@ -86,26 +88,31 @@ class Ending(Struct, frozen=True):
     restarts: int | None = None  # set if another attempt follows: how many restarts that one has used
 
 
-class JobReference(Struct, frozen=True, kw_only=True):
-    """What travels in XCom and in triggers."""
+class Seen(Struct, frozen=True, omit_defaults=True):
+    """What watchers have seen of an attempt, and the cluster may stop showing. Ranks are spans such as "0-3,7"."""
 
-    format: int = FORMAT
-    name: str
-    namespace: str
-    backend: str
-    kubernetes_conn_id: str | None  # None: the default connection, which did not exist
-
-    def __str__(self) -> str:
-        return f"{self.namespace}/{self.name}"
+    pods_until: float = 0  # A pod that was created after this replaces the one that was seen.
+    past_gate: str = ""
+    finished: str = ""
+    succeeded: bool = False
 
 
-def deadline_patch(deadline: float | None, started_at: float) -> dict[str, Any]:
-    """The cluster counts from a Job's start, so the moment itself is kept for restarts and retries."""
-    seconds = max(1, math.ceil(deadline - started_at)) if deadline else None
-    return {
-        "metadata": {"annotations": {DEADLINE: str(deadline) if deadline else None}},
-        "spec": {"activeDeadlineSeconds": seconds},
-    }
+class Claim(Struct, frozen=True):
+    """What a try writes on the job that it takes over."""
+
+    try_number: int
+    deadline: float | None = None
+
+
+def ranks_in(spans: str) -> set[int]:
+    bounds = (span.partition("-") for span in spans.split(",") if span)
+    return {rank for first, _, last in bounds for rank in range(int(first), int(last or first) + 1)}
+
+
+def spans_of(ranks: set[int]) -> str:
+    firsts = sorted(rank for rank in ranks if rank - 1 not in ranks)
+    lasts = sorted(rank for rank in ranks if rank + 1 not in ranks)
+    return ",".join(f"{first}-{last}" for first, last in zip(firsts, lasts, strict=True))
 
 
 def secret_key(variable: str) -> str:

@@ -5,8 +5,10 @@ from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from airflow_provider_trainjobs.model.record import Ending, Record
+from airflow_provider_trainjobs.model.diagnosis import Kind, Trouble
+from airflow_provider_trainjobs.model.record import Ending, Record, Seen, ranks_in
 
 
 class Exit(Struct, frozen=True):
@@ -38,6 +40,7 @@ class PodView(Struct, frozen=True, kw_only=True):
     ready_at: float | None = None
     exit: Exit | None = None  # of the training container, or of an init container that failed
     finished: bool = False  # nothing in the pod runs any more
+    completed: bool = False  # It was seen to have succeeded before anyone asked it to stop.
     failure: str = ""  # the pod's own, when the node ended or refused it
     disruption: str = ""
     unreachable: bool = False
@@ -48,6 +51,18 @@ class PodView(Struct, frozen=True, kw_only=True):
     @property
     def live(self) -> bool:
         return not (self.finished or self.gone)
+
+    def after(self, earlier: "PodView | None") -> "PodView":
+        """With what an earlier view showed and Kubernetes may take back: a probe's result, or a deletion's time."""
+        if earlier is None:
+            return self
+        return replace(
+            self,
+            past_gate=earlier.past_gate or self.past_gate,
+            ready_at=earlier.ready_at or self.ready_at,
+            completed=earlier.completed or self.completed,
+            deleted_at=earlier.deleted_at or self.deleted_at,
+        )
 
 
 class JobView(Struct, frozen=True, kw_only=True):
@@ -64,6 +79,7 @@ class JobView(Struct, frozen=True, kw_only=True):
     suspended: bool = False
     resuming: bool = False  # no longer suspended, but the controller has yet to act on that
     deleting: bool = False
+    halted: bool = False
     completed_indexes: str = ""
     failure: str = ""
     kueue_queue: str = ""
@@ -74,7 +90,15 @@ class JobView(Struct, frozen=True, kw_only=True):
     restarts: int = 0
     held_until: float | None = None
     ending: Ending | None = None
+    previous_ending: Ending | None = None
+    seen: Seen = Seen()
     kept: bool = False
+    unreadable: str = ""  # Why this release cannot read the Job's annotations.
+
+    @property
+    def pods_since(self) -> float:
+        """Resuming resets the start time, and pods from before it were removed by the suspension."""
+        return math.inf if self.resuming else self.started_at or 0
 
 
 class EventView(Struct, frozen=True):
@@ -125,6 +149,14 @@ class Snapshot(Struct, frozen=True):
         """The owning Job of each attempt, oldest first."""
         return sorted((job for job in self.jobs if job.record and not job.deleting), key=lambda job: job.attempt)
 
+    @property
+    def unreadable(self) -> Trouble | None:
+        for job in (job for job in self.jobs if job.unreadable):
+            summary = f"Training job {job.job} was left untouched, because its record {job.unreadable}."
+            remedy = "upgrade this provider, or remove the job with `trainjobs delete`."
+            return Trouble(Kind.UNREADABLE, summary, remedy=remedy)
+        return None
+
     def by_job(self) -> dict[str, "Snapshot"]:
         groups: dict[str, tuple[list[JobView], list[PodView]]] = {}
         for job in self.jobs:
@@ -139,10 +171,19 @@ class Snapshot(Struct, frozen=True):
             return None
         leader = leaders[-1]
         jobs = [job for job in self.jobs if job.attempt == leader.attempt]
-        # Resuming resets the start time; pods from before it were removed by the suspension.
-        since = max(math.inf if job.resuming else job.started_at or 0 for job in jobs)
+        by_rank = sorted(jobs, key=lambda job: -job.first_rank)
+
+        def is_current(pod: PodView) -> bool:
+            owner = next(job for job in by_rank if job.first_rank <= pod.rank or job is leader)
+            return (pod.deleted_at is None and not pod.gone) or pod.created_at >= owner.pods_since
+
+        def with_gate(pod: PodView) -> PodView:
+            was_seen = pod.rank in passed and pod.created_at <= leader.seen.pods_until
+            return replace(pod, past_gate=True) if was_seen and not pod.past_gate else pod
+
+        passed = ranks_in(leader.seen.past_gate)
         mine = sorted((pod for pod in self.pods if pod.attempt == leader.attempt), key=lambda pod: pod.created_at)
-        pods = [pod for pod in mine if (pod.deleted_at is None and not pod.gone) or pod.created_at >= since]
+        pods = [with_gate(pod) for pod in mine if is_current(pod)]
         stragglers = sum(pod.live for pod in mine) > sum(pod.live for pod in pods)
         return Attempt(leader, record, jobs, sorted(pods, key=lambda pod: pod.rank), stragglers)
 

@@ -2,11 +2,10 @@
 
 import base64
 import math
-from functools import cache
-from importlib.resources import files
 from shlex import quote
 from typing import Any
 
+from airflow_provider_trainjobs import pod
 from airflow_provider_trainjobs.model.diagnosis import invalid
 from airflow_provider_trainjobs.model.plan import Plan, RolePlan
 from airflow_provider_trainjobs.model.record import MAX_RESULT_BYTES
@@ -26,8 +25,7 @@ def file_keys(spec: JobSpec) -> dict[str, str]:
 def config_content(spec: JobSpec, plan: Plan, layout: Layout) -> dict[str, Any]:
     slots = [role.slots for role in plan.roles for _ in range(role.count)]
     data = {
-        **_scripts("entry.sh", "gate.sh", "report.sh"),
-        **(_scripts("other-jobs.sh", "notices.py") if len(layout.groups) > 1 else {}),
+        **pod.scripts("entry.sh", "gate.sh", "report.sh"),
         **plan.scripts,
         "hostfile": "".join(f"{host} slots={count}\n" for host, count in zip(layout.hosts, slots, strict=True)),
         "job.sh": _job_script(spec, plan, layout),
@@ -46,24 +44,14 @@ def config_content(spec: JobSpec, plan: Plan, layout: Layout) -> dict[str, Any]:
     return {"data": data, **({"binaryData": binary} if binary else {})}
 
 
-@cache
-def _scripts(*names: str) -> dict[str, str]:
-    folder = files(__package__) / "scripts"
-    return {name: (folder / name).read_text(encoding="utf-8") for name in names}
-
-
 def _job_script(spec: JobSpec, plan: Plan, layout: Layout) -> str:
-    several_jobs = len(layout.groups) > 1
     settings = {
-        "tj_attempt": layout.attempt,
         "tj_nodes": plan.nodes,
-        "tj_deciders": sum(role.count for role in plan.roles if not role.helper),
-        "tj_roles": " ".join(f"{role.name}:{role.count}:{int(role.helper)}" for role in plan.roles),
+        "tj_roles": " ".join(f"{role.name}:{role.count}" for role in plan.roles),
         "tj_needed": 1 if plan.min_nodes else plan.nodes,
         "tj_elastic": int(bool(plan.min_nodes)),
         "tj_use_dns": int(not plan.exec_access),
-        "tj_several_jobs": int(several_jobs),
-        "tj_ready_service": layout.ready_service,
+        "tj_several_jobs": int(len(layout.groups) > 1),
         # Later than the watcher's own limit, whose verdict can say more.
         "tj_gate_seconds": math.ceil(spec.startup_timeout) + 3,
         "tj_grace_seconds": math.ceil(spec.grace_period),

@@ -31,18 +31,6 @@ class Layout:
     groups: tuple[Group, ...]
     hosts: tuple[str, ...]  # DNS names by rank
 
-    @property
-    def ready_service(self) -> str:
-        """Names a Service of the deciding pods that are ready, if a helper in another Job needs one to see them end.
-
-        A finished pod can stay in the main Service for good: a change of phase alone does not update its endpoints.
-        """
-        roles = [role for group in self.groups for role in group.roles]
-        # The user's own readiness checks may fail while training goes on.
-        own_checks = any("readiness" in str(role.shape.pod_patch) for role in roles if not role.helper)
-        needed = len(self.groups) > 1 and any(role.helper for role in roles)
-        return f"{self.attempt}-up" if needed and not own_checks else ""
-
 
 def is_wrapped(role: RolePlan) -> bool:
     return bool(role.shape.command) or role.serves

@@ -16,10 +16,11 @@ from airflow_provider_trainjobs.model.record import Record, RoleRecord
 from airflow_provider_trainjobs.model.spec import TRAINER, JobSpec
 from airflow_provider_trainjobs.render import scheduling
 from airflow_provider_trainjobs.render.config import config_content
+from airflow_provider_trainjobs.render.job_patches import deadline_patch, with_jobs_patched
 from airflow_provider_trainjobs.render.layout import Group, Layout, is_wrapped, lay_out
+from airflow_provider_trainjobs.render.next_attempt import remember
 from airflow_provider_trainjobs.render.pod import pod_template
 from airflow_provider_trainjobs.render.scheduling import Manifest
-from airflow_provider_trainjobs.render.successor import remember
 
 _RBAC = "rbac.authorization.k8s.io"
 _STOPPED_EXIT_CODES = [137, 143]
@@ -75,6 +76,7 @@ def render(submission: Submission, name: str, namespace: str, now: float) -> lis
         needs=needs,
         shape=identity.digest(needs, placement),
         min_nodes=plan.min_nodes,
+        reports_rounds=bool(plan.min_nodes),
         gang_scheduled=bool(spec.volcano_queue or spec.coscheduler),
         exec_access=plan.exec_access,
         secret_sources={
@@ -90,15 +92,12 @@ def render(submission: Submission, name: str, namespace: str, now: float) -> lis
     objects = [patched(leader, {"metadata": {"annotations": marks}}), *owned]
     if len(msgspec.json.encode(leader)) > _MAX_JOB_BYTES:
         raise invalid("command, args, env: together they are over the 1 MiB that a Job can hold; use `files`")
-    deadline = record.deadline_patch(submission.deadline, now)
-    return [patched(each, deadline) if each["kind"] == "Job" else each for each in objects]
+    return with_jobs_patched(objects, deadline_patch(submission.deadline, now))
 
 
 def _job(submission: Submission, layout: Layout, group: Group, labels: Mapping[str, str]) -> Manifest:
     spec, plan = submission.spec, submission.plan
     own_labels = {"labels": {**labels, identity.FIRST_RANK_LABEL: str(group.first_rank)}}
-    if layout.ready_service and not group.roles[0].helper:
-        own_labels["labels"][identity.DECIDING_LABEL] = "true"
     template = pod_template(spec, plan, layout, group, submission.owner)
     job = {
         "apiVersion": "batch/v1",
@@ -132,9 +131,7 @@ def _failure_rules(plan: Plan) -> dict[str, Any]:
 def _success_rules(plan: Plan, group: Group) -> dict[str, Any]:
     """Helpers are removed as soon as the deciding pods have succeeded."""
     deciding = [(plan.first_rank(role) - group.first_rank, role.count) for role in group.roles if not role.helper]
-    if plan.min_nodes and not group.first_rank:
-        deciding = [(0, 1)]
-    elif len(deciding) in (0, len(group.roles)):
+    if len(deciding) in (0, len(group.roles)):
         return {}
     indexes = ",".join(f"{first}-{first + count - 1}" if count > 1 else str(first) for first, count in deciding)
     return {"successPolicy": {"rules": [{"succeededIndexes": indexes}]}}
@@ -144,9 +141,6 @@ def _network(spec: JobSpec, layout: Layout) -> list[Manifest]:
     selector = {identity.ATTEMPT_LABEL: layout.attempt}
     service = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": selector}
     objects = [{"apiVersion": "v1", "kind": "Service", "spec": service}]
-    if layout.ready_service:
-        ready = {"clusterIP": "None", "selector": {**selector, identity.DECIDING_LABEL: "true"}}
-        objects.append({**objects[0], "metadata": {"name": layout.ready_service}, "spec": ready})
     if spec.network_policy:
         ingress: list[Manifest] = [{"from": [{"podSelector": {"matchLabels": selector}}]}]
         if spec.open_ports:

@@ -160,9 +160,6 @@ def _completed(pod: Mapping[str, Any], spec: JobSpec, plan: Plan, group: Group) 
             "failureThreshold": 2**30,
         }
         trainer.setdefault("startupProbe", probe)
-    elif all(each.helper for each in group.roles):
-        probe = {"exec": {"command": ["/bin/sh", f"{ROOT}/config/entry.sh", "probe"]}, "timeoutSeconds": 60}
-        trainer.setdefault("livenessProbe", {**probe, "periodSeconds": 5})
     tolerations = pod.get("tolerations", [])
     tolerations = tolerations + [
         {"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": _LOST_NODE_SECONDS}

@@ -27,9 +27,8 @@ class TrainingLink(BaseOperatorLink):
         """Shows the link now: Airflow itself stores it only when the task ends or defers."""
         from airflow.sdk.bases.xcom import BaseXCom
 
-        from airflow_provider_trainjobs.airflow_calls import map_index_of
+        from airflow_provider_trainjobs.runtime.airflow_calls import TaskKey
 
         # Past any custom XCom backend, since the UI reads links straight from the database.
         with suppress(Exception):  # a link is worth less than the job, and Airflow stores it again
-            which = {"dag_id": ti.dag_id, "task_id": ti.task_id, "run_id": ti.run_id, "map_index": map_index_of(ti)}
-            BaseXCom.set(self.xcom_key, self.get_link(None, ti_key=ti), **which)
+            BaseXCom.set(self.xcom_key, self.get_link(None, ti_key=ti), **TaskKey.of(ti)._asdict())

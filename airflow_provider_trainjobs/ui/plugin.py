@@ -1,10 +1,11 @@
-"""Adds the Training tab to Airflow's UI."""
+"""Adds the Training tab to Airflow's UI, and the clear-up to the triggerer's start."""
 
 from functools import cache
 from typing import Any
 
 from airflow.sdk.plugins_manager import AirflowPlugin
 
+from airflow_provider_trainjobs.runtime import triggerer_start
 from airflow_provider_trainjobs.ui.link import TAB_ROUTE
 
 
@@ -27,6 +28,7 @@ class TrainJobsPlugin(AirflowPlugin):
 
     def __init__(self) -> None:
         super().__init__()
+        self.listeners = [triggerer_start]
         self.fastapi_apps = [{"name": "Training jobs", "app": LazyApp(), "url_prefix": "/trainjobs"}]
         self.external_views = [
             {

@@ -10,7 +10,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from airflow_provider_trainjobs.model.history import History
-from airflow_provider_trainjobs.task_audience import HISTORY_KEY
+from airflow_provider_trainjobs.runtime.task_reporter import HISTORY_KEY
 from airflow_provider_trainjobs.ui.report import TaskTry
 
 # From Airflow 3.4, every try keeps its row and its XComs, and regions tell the passes of a loop apart.

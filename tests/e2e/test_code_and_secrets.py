@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from airflow_provider_trainjobs import TrainJobHook
-from airflow_provider_trainjobs.functions.launch import calling
+from airflow_provider_trainjobs.arguments.functions.launch import calling
 from tests.harness.dags import BUSYBOX, TRAIN, Code, dag_source, failure, shell, start
 
 DAGS = Path(__file__).resolve().parents[2] / "dags"

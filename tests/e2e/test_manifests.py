@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from airflow_provider_trainjobs import TrainJobHook, cli
-from airflow_provider_trainjobs.assembly import Origin, assemble
+from airflow_provider_trainjobs.arguments.assembly import Origin, assemble
 from tests.harness.dags import BUSYBOX, failure, start
 
 MANIFESTS = Path(__file__).resolve().parents[1] / "manifests"

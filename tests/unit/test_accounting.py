@@ -2,11 +2,11 @@ from datetime import timedelta
 
 from airflow_provider_trainjobs.model.history import Accounting, State
 from airflow_provider_trainjobs.model.outcome import Outcome
-from airflow_provider_trainjobs.task_audience import account_for
+from airflow_provider_trainjobs.runtime.conclusion import account_for
 
 
 def test_the_accounting_goes_to_airflows_metrics_and_the_log(mocker):
-    stats = mocker.patch("airflow_provider_trainjobs.task_audience.stats", autospec=True)
+    stats = mocker.patch("airflow_provider_trainjobs.runtime.conclusion.stats", autospec=True)
     books = Accounting(seconds={State.QUEUED: 30}, restarts={"disrupted": 2}, gpu_seconds_training=800)
     lines = []
     account_for(Outcome(accounting=books), mocker.Mock(dag_id="d", task_id="t"), lines.append)

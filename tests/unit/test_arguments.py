@@ -6,10 +6,10 @@ import pytest
 
 import airflow_provider_trainjobs
 from airflow_provider_trainjobs import Preset, Role
-from airflow_provider_trainjobs.job_arguments import preset_arguments
 from airflow_provider_trainjobs.model.diagnosis import Problem
 from airflow_provider_trainjobs.model.plan import Site
 from airflow_provider_trainjobs.render.validate import plan_job
+from airflow_provider_trainjobs.runtime.job_arguments import preset_arguments
 
 JOB = {"framework": "torch", "image": "image", "command": ["train"]}
 

@@ -55,11 +55,7 @@ def test_the_reference_has_every_variable():
 def test_the_reference_has_every_error_method_and_setting():
     assert set(rows("Errors")) == {name for name in package.__all__ if name.endswith("Error")} - {"TrainJobError"}
     methods = {name for name in vars(package.TrainJobHook) if callable(getattr(package.TrainJobHook, name))}
-    assert {name for name in methods if name[0] != "_"} - set(rows("TrainJobHook")) == {
-        "for_job",
-        "connect",
-        "reference",
-    }
+    assert {name for name in methods if name[0] != "_"} == set(rows("TrainJobHook"))
     assert set(rows("Configuration")) == set(get_provider_info()["config"]["trainjobs"]["options"])
 
 

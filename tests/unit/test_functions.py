@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from airflow_provider_trainjobs.functions.launch import calling
-from airflow_provider_trainjobs.functions.packing import RUNNER, function_files
+from airflow_provider_trainjobs.arguments.functions.launch import calling
+from airflow_provider_trainjobs.arguments.functions.packing import RUNNER, function_files
 from airflow_provider_trainjobs.model.diagnosis import Problem
 
 LIMIT = 3

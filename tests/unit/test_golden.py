@@ -8,7 +8,6 @@ import msgspec
 import yaml
 
 from airflow_provider_trainjobs.backends import views
-from airflow_provider_trainjobs.hooks import parse_reference
 from airflow_provider_trainjobs.judge import result
 from airflow_provider_trainjobs.judge.verdict import judge
 from airflow_provider_trainjobs.model.history import History, State
@@ -16,8 +15,9 @@ from airflow_provider_trainjobs.model.identity import Owner
 from airflow_provider_trainjobs.model.outcome import Outcome
 from airflow_provider_trainjobs.model.plan import Site
 from airflow_provider_trainjobs.model.snapshot import Snapshot
+from airflow_provider_trainjobs.model.target import JobReference
 from airflow_provider_trainjobs.render.manifests import Submission, render
-from airflow_provider_trainjobs.render.successor import successor
+from airflow_provider_trainjobs.render.next_attempt import next_attempt
 from airflow_provider_trainjobs.render.validate import plan_job
 from airflow_provider_trainjobs.triggers import TrainJobTrigger
 
@@ -51,7 +51,7 @@ def test_a_restart_drops_what_a_queue_wrote_into_the_job():
     template["spec"]["nodeSelector"] = {"flavor": "spot"}
     objects[0]["spec"]["suspend"] = False
     leader = views.job_view(msgspec.convert(objects[0], views.Resource))
-    assert successor(objects, leader, 1, 0) == successor(pristine, leader, 1, 0)
+    assert next_attempt(objects, leader, 1, 0) == next_attempt(pristine, leader, 1, 0)
 
 
 def test_a_job_and_its_pod_of_format_1_are_judged():
@@ -67,6 +67,6 @@ def test_a_job_and_its_pod_of_format_1_are_judged():
 def test_what_airflow_stored_in_format_1_opens():
     trigger = TrainJobTrigger(**stored("trigger"))
     assert trigger.serialize()[1] == stored("trigger")
-    assert parse_reference(trigger.job).name == stored("job")["metadata"]["labels"]["trainjobs/job"]
+    assert JobReference.parse(trigger.job).name == stored("job")["metadata"]["labels"]["trainjobs/job"]
     assert msgspec.convert(stored("outcome"), Outcome).result_json == '{"loss": 0.5}'
     assert msgspec.convert(stored("history"), History).last_metrics == {"loss": 0.5}

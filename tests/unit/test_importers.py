@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from airflow_provider_trainjobs import Mpi
-from airflow_provider_trainjobs.assembly import Origin, assemble
+from airflow_provider_trainjobs.arguments.assembly import Origin, assemble
 from airflow_provider_trainjobs.lifecycle.preview import as_yaml, preview
 from airflow_provider_trainjobs.model.diagnosis import Problem
 from airflow_provider_trainjobs.model.identity import Owner
@@ -26,7 +26,7 @@ class Result:
     def __init__(self, path, preset=None, variables=None, **own):
         job = assemble(preset or {}, {"manifest": path, **own}, Origin([MANIFESTS], variables=variables or {}))
         self.arguments, self.notes, self.deadline = job.arguments, "\n".join(job.notes), job.deadline_seconds
-        self.namespace = self.arguments.pop("namespace", None)
+        self.namespace = job.target.namespace
         self.objects = preview(self.arguments, Owner("", "dag", "task", "run"), "space", Site(), 0)
         self.jobs = [each["spec"] for each in self.objects if each["kind"] == "Job"]
         self.sizes = [job["completions"] for job in self.jobs]

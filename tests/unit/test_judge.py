@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from airflow_provider_trainjobs.backends import views
-from airflow_provider_trainjobs.judge import room
+from airflow_provider_trainjobs.judge import queueing
 from airflow_provider_trainjobs.judge.blame import blame, restarts_after
 from airflow_provider_trainjobs.judge.verdict import judge
 from airflow_provider_trainjobs.model.diagnosis import Diagnosis, Kind
@@ -41,19 +41,19 @@ def snapshot(*pods, leader=None, events=(), line=()):
 
 def test_a_bystander_that_exits_first_is_not_blamed():
     attempt = snapshot(ended(0, 1, at=10), ended(1, 1, at=11)).latest_attempt()
-    diagnosis, _ = blame(attempt, {"uid-0": PEER_LOST, "uid-1": ["KeyError: 'label'"]}, None)
+    diagnosis = blame(attempt, {"uid-0": PEER_LOST, "uid-1": ["KeyError: 'label'"]}, None, 12).diagnosis
     assert (diagnosis.rank, diagnosis.last_lines) == (1, ("KeyError: 'label'",))
 
 
 def test_a_culprit_that_is_slow_to_exit_is_still_blamed():
     attempt = snapshot(ended(0, 1, at=10), pod(1, running_since=2, deleted_at=12)).latest_attempt()
-    assert blame(attempt, {"uid-0": PEER_LOST, "uid-1": ["KeyError: 'label'"]}, None)[0].rank == 1
+    assert blame(attempt, {"uid-0": PEER_LOST, "uid-1": ["KeyError: 'label'"]}, None, 12).diagnosis.rank == 1
 
 
 @pytest.mark.parametrize(("tail", "kind"), [(PEER_LOST, Kind.DISRUPTED), (["KeyError: 1"], Kind.EXITED)])
 def test_a_deletion_in_the_same_second_as_a_failure_is_judged_by_the_log(tail, kind):
     attempt = snapshot(ended(0, 1, at=10), pod(1, running_since=2, deleted_at=10)).latest_attempt()
-    assert blame(attempt, {"uid-0": tail}, None)[0].kind is kind
+    assert blame(attempt, {"uid-0": tail}, None, 12).diagnosis.kind is kind
 
 
 def test_an_evicted_entrypoint_that_exits_0_has_not_succeeded():
@@ -94,6 +94,6 @@ def test_the_restart_count_starts_over_after_an_hour_of_training():
 def test_how_long_a_partly_placed_group_holds_its_pods(events, line, lets_go_at):
     seen = snapshot(pod(0), pod(1, scheduled_at=None, unschedulable=NO_ROOM), events=events, line=line)
     holds = [
-        now for now in range(2, 1000) if room.next_move(seen.latest_attempt(), seen.surroundings, now, 0).hold_until
+        now for now in range(2, 1000) if queueing.next_move(seen.latest_attempt(), seen.surroundings, now, 0).hold_until
     ]
     assert holds[0] == lets_go_at

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from airflow_provider_trainjobs.assembly import Origin, assemble
-from airflow_provider_trainjobs.local_files import MAX_FILES, read_files
+from airflow_provider_trainjobs.arguments.assembly import Origin, assemble
+from airflow_provider_trainjobs.arguments.local_files import MAX_FILES, read_files
 from airflow_provider_trainjobs.model.diagnosis import Problem
 
 

@@ -15,7 +15,7 @@ import msgspec
 
 from airflow_provider_trainjobs.backends.base import Cluster
 from airflow_provider_trainjobs.backends.kubernetes import credentials
-from airflow_provider_trainjobs.model.diagnosis import Kind, Problem
+from airflow_provider_trainjobs.model.diagnosis import Kind, Trouble
 
 log = logging.getLogger(__name__)
 
@@ -46,21 +46,26 @@ class ApiError(Exception):
         super().__init__(f"{self.code} {self.message or self.reason}")
 
     @property
+    def denied(self) -> bool:
+        """By an admission policy or webhook, which may choose any status."""
+        return bool(re.search("denied (the )?request", self.message))
+
+    @property
     def missing_right(self) -> re.Match[str] | None:
         return re.search(r'cannot (\w+) resource "([^"]+)"', self.message) if self.code == 403 else None
 
-    def problem(self) -> Problem:
+    def trouble(self) -> Trouble:
         if right := self.missing_right:
             summary = f"Airflow's Kubernetes identity lacks the right to {right[1]} {right[2]}."
             remedy = "grant it; install the project's Helm chart in this namespace, with that user among its subjects."
-            return Problem(Kind.FORBIDDEN, summary, details=[self.message], remedy=remedy)
+            return Trouble(Kind.FORBIDDEN, summary, details=[self.message], remedy=remedy)
         if self.code == 401:
             remedy = "renew the connection's credentials, or check that its exec plugin runs here."
-            return Problem(Kind.UNAUTHORIZED, "The cluster refuses the credentials, even when renewed.", remedy=remedy)
+            return Trouble(Kind.UNAUTHORIZED, "The cluster refuses the credentials, even when renewed.", remedy=remedy)
         if self.code == 403 and "RBAC" in self.message:
             remedy = "install the project's Helm chart with execTransport enabled."
-            return Problem(Kind.FORBIDDEN, "Airflow may not grant exec rights.", details=[self.message], remedy=remedy)
-        return Problem(Kind.INVALID, "The cluster refused the job:", details=[self.message[:2000] or str(self)])
+            return Trouble(Kind.FORBIDDEN, "Airflow may not grant exec rights.", details=[self.message], remedy=remedy)
+        return Trouble(Kind.REFUSED, "The cluster refused a change:", details=[self.message[:2000] or str(self)])
 
 
 class Api:
@@ -109,7 +114,7 @@ class Api:
                 yield response
         except aiohttp.ClientConnectorCertificateError as error:
             summary = f"The certificate of {using.host} is not trusted: {error.certificate_error}"
-            raise Problem(Kind.UNAUTHORIZED, summary, remedy="check the connection's certificate authority.") from None
+            raise Trouble(Kind.UNAUTHORIZED, summary, remedy="check the connection's certificate authority.") from None
 
     async def request(
         self,
@@ -121,7 +126,7 @@ class Api:
         headers: Mapping[str, str] | None = None,
         expect: tuple[int, ...] = (),
     ) -> bytes:
-        """Tries until there is an answer. A status in `expect` raises ApiError; any other refusal, Problem."""
+        """Tries until there is an answer. A status in `expect` raises ApiError; any other refusal, Trouble."""
         options: dict[str, Any] = {
             "params": params,
             "headers": {"Content-Type": "application/json", **(headers or {})},
@@ -135,7 +140,7 @@ class Api:
             except ApiError as error:
                 # On a create, a Conflict is two quota updates that met. Only AlreadyExists is about the object.
                 passing_conflict = error.code == 409 and method == "POST" and error.reason != "AlreadyExists"
-                if error.code in expect and not passing_conflict:
+                if error.code in expect and not (passing_conflict or error.denied):
                     raise
                 trouble: Exception = error
             except TRANSPORT_ERRORS as error:
@@ -161,7 +166,7 @@ class Retry:
         self._asked_pause = 0.0
 
     def count(self, error: Exception) -> str | None:
-        """Raises Problem if there is no point in another try. Now and then, returns a line for the log."""
+        """Raises Trouble if there is no point in another try. Now and then, returns a line for the log."""
         code, message = (error.code, error.message) if isinstance(error, ApiError) else (0, "")
         waited = time.monotonic() - self._since.setdefault(code == 401, time.monotonic())
         full_quota = code == 403 and "exceeded quota" in message and not re.search(r"limited: .*=0\b", message)
@@ -169,13 +174,13 @@ class Retry:
             self._asked_pause = min(error.retry_after, 60)
             passing = code in (408, 409, 410, 429) or code >= 500 or full_quota or "status unknown for quota" in message
             # Nothing can be wrong with a read itself, so any other refusal comes from something on the way.
-            passing = passing or (self._reading and code != 401 and not error.missing_right)
+            passing = (passing and not error.denied) or (self._reading and code != 401 and not error.missing_right)
             if not (passing or (code == 401 and waited < UNAUTHORIZED_PATIENCE_SECONDS)):
-                raise error.problem()
+                raise error.trouble()
         cause = str(error) or type(error).__name__
         if waited > self._patience_seconds and not full_quota:
             summary = f"The API server has not answered for {waited:.0f} s, so the job's state is unknown: {cause}"
-            raise Problem(Kind.UNREACHABLE, summary, remedy="a retry of the task takes the job over, if it exists.")
+            raise Trouble(Kind.UNREACHABLE, summary, remedy="a retry of the task takes the job over, if it exists.")
         self._failures += 1
         return f"Waiting for the API server: {cause}" if self._failures % 12 == 3 else None
 

@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from airflow_provider_trainjobs.backends import views
-from airflow_provider_trainjobs.backends.base import Cluster, Feed, LogUnavailableError, Manifest
+from airflow_provider_trainjobs.backends.base import Backend, Cluster, Feed, LogUnavailableError, Manifest
+from airflow_provider_trainjobs.backends.concurrency import together
 from airflow_provider_trainjobs.backends.kubernetes import resources
 from airflow_provider_trainjobs.backends.kubernetes.api import TRANSPORT_ERRORS, Api, ApiError
 from airflow_provider_trainjobs.backends.kubernetes.hub import Hub, HubFeed
 from airflow_provider_trainjobs.backends.kubernetes.objects import Objects
-from airflow_provider_trainjobs.concurrency import together
 from airflow_provider_trainjobs.model import identity, record
-from airflow_provider_trainjobs.model.diagnosis import Kind, Problem
+from airflow_provider_trainjobs.model.diagnosis import Kind, Trouble
 from airflow_provider_trainjobs.model.plan import Site
 from airflow_provider_trainjobs.model.snapshot import JobView, Line, PodView, QuotaView, Snapshot, Surroundings
 
@@ -48,7 +48,7 @@ async def connect(cluster: Cluster, namespace: str | None, shared: bool) -> Asyn
             await session.api.close()
 
 
-class KubernetesBackend:
+class KubernetesBackend(Backend):
     site = Site()
 
     def __init__(self, session: _Session, namespace: str, shared: bool) -> None:
@@ -74,8 +74,8 @@ class KubernetesBackend:
         quotas: list[QuotaView] = []
         try:
             quotas, _ = await resources.list_all(self._api, self._path(resources.QUOTA), "", views.quota_view)
-        except Problem as problem:
-            if problem.kind is not Kind.FORBIDDEN:
+        except Trouble as trouble:
+            if trouble.kind is not Kind.FORBIDDEN:
                 raise
         return Surroundings(Line(waiting), quotas)
 
@@ -95,8 +95,8 @@ class KubernetesBackend:
             if not hub.feeds:
                 self._hubs.pop(key).stop()
 
-    async def create(self, objects: Sequence[Manifest]) -> None:
-        await self._objects.create_family(objects)
+    async def create(self, objects: Sequence[Manifest], *, replacing: JobView | None = None) -> None:
+        await self._objects.create_family(objects, replacing)
 
     async def objects(self, leader: JobView) -> list[Manifest] | None:
         return await self._objects.read_family(leader)
@@ -104,7 +104,7 @@ class KubernetesBackend:
     async def secret_data(self, leader: JobView) -> Mapping[str, str]:
         return await self._objects.own_secret_data(leader.job)
 
-    async def patch(self, job: JobView, patch: Manifest, *, if_unchanged: bool = False) -> bool:
+    async def _patch(self, job: JobView, patch: Manifest, if_unchanged: bool = False) -> bool:
         return await self._objects.patch(resources.JOB, job.name, patch, job.uid, job.version if if_unchanged else "")
 
     async def mark_resumed(self, leader: JobView) -> None:
@@ -146,10 +146,9 @@ class KubernetesBackend:
                 async for chunk in response.content.iter_any():
                     yield chunk
         except ApiError as error:
-            if error.missing_right:
-                raise error.problem() from None
-            raise LogUnavailableError(str(error)) from None
-        except TRANSPORT_ERRORS as error:
+            refused = bool(error.missing_right)
+            raise LogUnavailableError(error.trouble().line if refused else str(error), refused=refused) from None
+        except (Trouble, *TRANSPORT_ERRORS) as error:
             raise LogUnavailableError(str(error) or type(error).__name__) from None
 
     def _path(self, kind: tuple[str, str], name: str = "") -> str:

@@ -11,7 +11,7 @@ from kubernetes.client import Configuration
 from kubernetes.config import incluster_config, kube_config
 
 from airflow_provider_trainjobs.backends.base import Cluster
-from airflow_provider_trainjobs.model.diagnosis import Kind, Problem
+from airflow_provider_trainjobs.model.diagnosis import Kind, Trouble
 
 _NAMESPACE_FILE = Path(incluster_config.SERVICE_TOKEN_FILENAME).with_name("namespace")
 _loading = threading.Lock()
@@ -60,7 +60,7 @@ def _configure(cluster: Cluster, configuration: Configuration) -> str | None:
     if cluster.in_cluster or (not named and _NAMESPACE_FILE.exists()):
         if not _NAMESPACE_FILE.exists():
             summary = "The Kubernetes connection sets in_cluster, but this process has no pod's service account."
-            raise Problem(Kind.UNAUTHORIZED, summary, remedy="replace in_cluster with kube_config_path or kube_config.")
+            raise Trouble(Kind.UNAUTHORIZED, summary, remedy="replace in_cluster with kube_config_path or kube_config.")
         incluster_config.load_incluster_config(configuration)
         return _NAMESPACE_FILE.read_text().strip()
     if cluster.kube_config:
@@ -82,8 +82,8 @@ def _configure(cluster: Cluster, configuration: Configuration) -> str | None:
     return namespace
 
 
-def _unusable(reason: str) -> Problem:
-    return Problem(
+def _unusable(reason: str) -> Trouble:
+    return Trouble(
         Kind.UNAUTHORIZED,
         f"The Kubernetes connection cannot be used: {reason}",
         remedy="give the connection in_cluster, kube_config_path or kube_config (or `trainjobs` --kubeconfig), "

@@ -14,7 +14,7 @@ from airflow_provider_trainjobs.backends.kubernetes import resources
 from airflow_provider_trainjobs.backends.kubernetes.api import Api
 from airflow_provider_trainjobs.backends.kubernetes.informer import Informer
 from airflow_provider_trainjobs.model import identity
-from airflow_provider_trainjobs.model.diagnosis import Problem
+from airflow_provider_trainjobs.model.diagnosis import Kind, Trouble
 from airflow_provider_trainjobs.model.snapshot import EventView, JobView, Line, PodView, Snapshot, Surroundings
 
 _WAKE_BATCH = 25
@@ -49,7 +49,7 @@ class Hub:
             "quotas": self._inform(resources.QUOTA, "", views.quota_view, self._on_room),
             "events": self._inform(resources.EVENT, "", views.event_view, self._on_event),
         }
-        if not all(informer.synced or informer.problem for informer in self.optional.values()):
+        if not all(informer.synced or informer.refusal for informer in self.optional.values()):
             return None
         self._line = self._line or Line(self.optional["line"].items.values())
         events = [event for uid in uids for event in self.events.get(uid, {}).values()]
@@ -62,6 +62,7 @@ class Hub:
         self._index(self.jobs, job, gone)
 
     def _on_pod(self, pod: PodView, gone: bool) -> None:
+        pod = pod.after(self.pods.get(pod.job, {}).get(pod.uid))
         self._index(self.pods, pod, gone)
         if gone:
             for feed in self.feeds.get(pod.job, ()):
@@ -81,13 +82,15 @@ class Hub:
 
     def _on_room(self, _view: object, _gone: bool) -> None:
         self._line = None
-        self._wake_all(only_curious=True)
+        self._wake_all(only_if_wanting_events=True)
 
     def _wake(self, job: str) -> None:
         self._wake_soon(self.feeds.get(job, ()))
 
-    def _wake_all(self, *, only_curious: bool = False) -> None:
-        self._wake_soon(feed for each in self.feeds.values() for feed in each if feed.curious or not only_curious)
+    def _wake_all(self, *, only_if_wanting_events: bool = False) -> None:
+        self._wake_soon(
+            feed for each in self.feeds.values() for feed in each if feed.wants_events or not only_if_wanting_events
+        )
 
     def _wake_soon(self, feeds: Iterable["HubFeed"]) -> None:
         self._to_wake.update(dict.fromkeys(feeds))
@@ -107,12 +110,14 @@ class HubFeed:
         self._hub, self._job, self._read = hub, job, read
         self._news = asyncio.Event()
         self.departed: dict[str, PodView] = {}
-        self.curious = False
+        self.wants_events = False
 
     @property
     def trouble(self) -> str:
         detail = [self._hub.optional[name] for name in ("events", "quotas") if name in self._hub.optional]
-        lacking = (f"{each.trouble} Going on with less detail." for each in detail if each.problem and self.curious)
+        lacking = (
+            f"{each.trouble} Going on with less detail." for each in detail if each.refusal and self.wants_events
+        )
         return next(filter(None, (*(informer.trouble for informer in self._hub.main), *lacking)), "")
 
     def wake(self) -> None:
@@ -124,13 +129,14 @@ class HubFeed:
                 await self._news.wait()
 
     async def snapshot(self, *, surroundings: bool = False) -> Snapshot:
-        self.curious = surroundings
+        self.wants_events = surroundings
         while True:
             self._news.clear()
             for informer in self._hub.main:
-                if problem := informer.problem:
-                    found = problem.diagnosis
-                    raise Problem(found.kind, found.summary, details=found.details, remedy=found.remedy)
+                # With the right to list but not to watch, the informer goes on by listing.
+                if (refusal := informer.refusal) and (refusal.kind is Kind.UNAUTHORIZED or not informer.synced):
+                    found = refusal.diagnosis
+                    raise Trouble(refusal.kind, found.summary, details=found.details, remedy=found.remedy)
             if all(each.synced for each in self._hub.main) and (not surroundings or self._hub.surroundings([])):
                 return self._completed(list(self._hub.jobs.get(self._job, {}).values()), self._cached_pods())
             await self.changed(_SLOW_LIST_SECONDS)
@@ -141,7 +147,8 @@ class HubFeed:
         # Before the read: a pod that the watch brings meanwhile is missing from it because it is new.
         known = {pod.uid: replace(pod, gone=True) for pod in self._cached_pods().values()}
         fresh = await self._read()
-        return self._completed(list(fresh.jobs), {**known, **{pod.uid: pod for pod in fresh.pods}})
+        read = {pod.uid: pod.after(known.get(pod.uid)) for pod in fresh.pods}
+        return self._completed(list(fresh.jobs), {**known, **read})
 
     def _cached_pods(self) -> dict[str, PodView]:
         return self._hub.pods.get(self._job, {})
@@ -152,7 +159,7 @@ class HubFeed:
         self.departed = {uid: pod for uid, pod in self.departed.items() if pod.created_at >= since}
         everyone = list({**pods, **self.departed}.values())
         uids = [*(job.uid for job in jobs), *(pod.uid for pod in everyone)]
-        return Snapshot(jobs, everyone, self._hub.surroundings(uids) if self.curious else None)
+        return Snapshot(jobs, everyone, self._hub.surroundings(uids) if self.wants_events else None)
 
 
 def _file(index: dict[str, Any], key: str, view: JobView | PodView | EventView, gone: bool) -> None:

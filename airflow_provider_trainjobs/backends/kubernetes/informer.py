@@ -13,7 +13,7 @@ import msgspec
 from airflow_provider_trainjobs.backends.kubernetes.api import TRANSPORT_ERRORS, Api, ApiError, Retry
 from airflow_provider_trainjobs.backends.kubernetes.resources import list_all
 from airflow_provider_trainjobs.backends.views import Resource
-from airflow_provider_trainjobs.model.diagnosis import Kind, Problem
+from airflow_provider_trainjobs.model.diagnosis import Kind, Trouble
 
 # A healthy watch sends a bookmark every minute.
 _SILENCE_SECONDS = 75
@@ -47,10 +47,9 @@ class Informer(Generic[T]):
         self.items: dict[str, T] = {}
         self.synced = False
         self.trouble = ""
-        self.problem: Problem | None = None
+        self.refusal: Trouble | None = None  # Set while the list or the watch is refused.
         self._api, self._path, self._labels, self._view = api, path, labels, view
         self._on_change, self._on_state = on_change, on_state
-        self._has_watched = False
         # An empty context, or its log lines would land in the task log of whichever trigger came first.
         self._task = asyncio.create_task(self._run(), context=contextvars.Context())
 
@@ -71,20 +70,18 @@ class Informer(Generic[T]):
                     retry = Retry(math.inf)
                 if message := retry.count(error or ConnectionResetError("the watch ended early")):
                     self._set_state(message if error else "")
-            except Problem as problem:
-                # Rights that were there and went may come back, and that must not end anybody's training.
-                passing = problem.kind is Kind.UNREACHABLE or (self._has_watched and problem.kind is Kind.FORBIDDEN)
-                self._set_state(problem.diagnosis.summary, None if passing else problem)
-                await asyncio.sleep(10 if passing or self.synced else 30)
+            except Trouble as trouble:
+                self._set_state(trouble.diagnosis.summary, None if trouble.kind is Kind.UNREACHABLE else trouble)
+                await asyncio.sleep(10)
             except Exception as error:  # a dead informer would leave every job waiting in silence
                 self._set_state(f"The watch failed, and starts again: {error!r}")
                 version = ""
                 await asyncio.sleep(10)
             await retry.pause()
 
-    def _set_state(self, trouble: str, problem: Problem | None = None) -> None:
-        if (trouble, problem) != (self.trouble, self.problem):
-            self.trouble, self.problem = trouble, problem
+    def _set_state(self, trouble: str, refusal: Trouble | None = None) -> None:
+        if (trouble, refusal) != (self.trouble, self.refusal):
+            self.trouble, self.refusal = trouble, refusal
             self._on_state()
 
     async def _list(self) -> str:
@@ -93,7 +90,7 @@ class Informer(Generic[T]):
             self._apply(self.items[uid], gone=True)
         for view in views:
             self._apply(view, gone=False)
-        self.synced = True
+        self.synced, self.refusal = True, None
         self._on_state()
         return version
 
@@ -106,7 +103,6 @@ class Informer(Generic[T]):
             "timeoutSeconds": str(random.randint(*_WATCH_SECONDS)),
         }
         async with self._api.open("GET", self._path, params=params, silence_seconds=_SILENCE_SECONDS) as response:
-            self._has_watched = True
             self._set_state("")
             pending = b""
             async for chunk in response.content.iter_any():

@@ -7,12 +7,12 @@ from typing import Any
 import msgspec
 
 from airflow_provider_trainjobs.backends.base import Manifest
+from airflow_provider_trainjobs.backends.concurrency import together
 from airflow_provider_trainjobs.backends.kubernetes import resources
 from airflow_provider_trainjobs.backends.kubernetes.api import Api, ApiError
 from airflow_provider_trainjobs.backends.views import Metadata, Object
-from airflow_provider_trainjobs.concurrency import together
 from airflow_provider_trainjobs.model import identity
-from airflow_provider_trainjobs.model.diagnosis import Kind, Problem
+from airflow_provider_trainjobs.model.diagnosis import Kind, Problem, Trouble
 from airflow_provider_trainjobs.model.snapshot import JobView
 
 _ACCEPT_METADATA = {"Accept": resources.METADATA_ONLY.format("")}
@@ -29,15 +29,15 @@ _OWNED_KINDS = (
     ("scheduling.volcano.sh/v1beta1", "PodGroup"),
     ("scheduling.x-k8s.io/v1alpha1", "PodGroup"),
 )
-# A RoleBinding is checked against its Role, and the rest wait on nothing.
-_CREATED_LAST = ("RoleBinding",)
+# A RoleBinding is checked against its Role. No pod starts without the ConfigMap, so none starts in a half-made set.
+_STAGES = {"RoleBinding": 1, "ConfigMap": 2}
 
 
 class Objects:
     def __init__(self, api: Api, namespace: str) -> None:
         self._api, self._namespace = api, namespace
 
-    async def create_family(self, objects: Sequence[Manifest]) -> None:
+    async def create_family(self, objects: Sequence[Manifest], replacing: JobView | None) -> None:
         leader, *owned = objects
         creation = asyncio.ensure_future(self._create(leader))
         try:
@@ -46,24 +46,27 @@ class Objects:
             # When cancelled, let a request under way land, so that the clean-up that follows can see the Job.
             await asyncio.wait([creation], timeout=3)
             creation.cancel()
-        owners = [{"apiVersion": "batch/v1", "kind": "Job", "name": leader["metadata"]["name"], "uid": uid}]
+        name = leader["metadata"]["name"]
+        if replacing and await self._read(resources.JOB, replacing.name) is None:
+            # Whoever replaces a Job completes the new set first, so a lone Job is one that this call has brought back.
+            if await self._read(resources.CONFIG_MAP, name) is None:
+                await self.delete(resources.JOB, name, uid)
+            return
+        owners = [{"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": uid}]
         owned = [{**each, "metadata": {**each["metadata"], "ownerReferences": owners}} for each in owned]
-        for last in (False, True):
-            await together(self._create(each) for each in owned if (each["kind"] in _CREATED_LAST) == last)
+        for stage in (0, *_STAGES.values()):
+            await together(self._create(each) for each in owned if _STAGES.get(each["kind"], 0) == stage)
 
     async def read_family(self, leader: JobView) -> list[Manifest] | None:
-        async def read(version: str, kind: str, name: str) -> Manifest:
-            if kind == "Secret":
-                metadata = {"name": name, "labels": {identity.JOB_LABEL: leader.job}}
-                return {"apiVersion": version, "kind": kind, "metadata": metadata}
-            body = await self._api.request("GET", self._path((version, kind), name), expect=(404,))
-            return msgspec.json.decode(body, type=Manifest)
+        async def read(version: str, kind: str, name: str) -> Manifest | None:
+            if kind != "Secret":
+                return await self._read((version, kind), name)
+            metadata = {"name": name, "labels": {identity.JOB_LABEL: leader.job}}
+            return {"apiVersion": version, "kind": kind, "metadata": metadata}
 
-        try:
-            owned = leader.record.objects if leader.record else ()
-            return await together(read(*each) for each in ((*resources.JOB, leader.name), *owned))
-        except ApiError:
-            return None
+        owned = leader.record.objects if leader.record else ()
+        found = await together(read(*each) for each in ((*resources.JOB, leader.name), *owned))
+        return None if None in found else list(filter(None, found))
 
     async def patch(self, kind: tuple[str, str], name: str, patch: Manifest, uid: str = "", version: str = "") -> bool:
         """False if the object has gone, or is no longer at `version`."""
@@ -75,7 +78,7 @@ class Objects:
             await self._api.request("PATCH", self._path(kind, name), body, headers=headers, expect=expect)
         except ApiError as error:
             if error.code == 422 and "metadata.uid" not in error.message:
-                raise error.problem() from None
+                raise error.trouble() from None
             return False
         return True
 
@@ -97,8 +100,8 @@ class Objects:
                 found, _ = await resources.list_all(
                     self._api, self._path(kind), selector, lambda each: each.metadata, metadata_only=True
                 )
-            except Problem as problem:
-                if problem.kind is Kind.FORBIDDEN:  # then none of that kind was ever created
+            except Trouble as trouble:
+                if trouble.kind is Kind.FORBIDDEN:  # then none of that kind was ever created
                     return []
                 raise
             return [(kind, meta) for meta in found if not meta.owner_references]
@@ -113,15 +116,20 @@ class Objects:
             body = await self._patch_own(resources.SECRET, job, job, [], {})
         except ApiError:
             return {}
-        except Problem as problem:
-            if problem.kind is not Kind.FORBIDDEN:  # a connection that may only watch
-                raise
-            return {}
         return msgspec.json.decode(body, type=Manifest).get("data") or {}
+
+    async def _read(self, kind: tuple[str, str], name: str) -> Manifest | None:
+        try:
+            return msgspec.json.decode(
+                await self._api.request("GET", self._path(kind, name), expect=(404,)), type=Manifest
+            )
+        except ApiError:
+            return None
 
     async def _create(self, manifest: Manifest) -> Metadata:
         kind, metadata = (manifest["apiVersion"], manifest["kind"]), manifest["metadata"]
-        if kind != resources.SECRET or "data" in manifest:
+        is_handed_on = kind == resources.SECRET and "data" not in manifest
+        if not is_handed_on:
             try:
                 params = {"fieldValidation": "Strict"}  # a misspelt field in pod_patch must not vanish
                 body = await self._api.request(
@@ -134,6 +142,8 @@ class Objects:
                     raise Problem(Kind.INVALID, f"The cluster refused the job: {lacking}.") from None
         owners = metadata.get("ownerReferences")
         changes = [{"op": "add", "path": "/metadata/ownerReferences", "value": owners}] if owners else []
+        if owners and is_handed_on:  # Added to the others, so that a late watcher cannot take it from a later attempt.
+            changes = [{"op": "add", "path": "/metadata/ownerReferences/-", "value": owners[0]}]
         try:
             claimed = await self._claim(kind, metadata["name"], metadata["labels"][identity.JOB_LABEL], changes)
         except ApiError:

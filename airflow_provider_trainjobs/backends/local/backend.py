@@ -1,7 +1,7 @@
 """The backend's interface over the folders of store.py."""
 
 import asyncio
-import shutil
+import glob
 import socket
 import subprocess
 import sys
@@ -16,7 +16,7 @@ import psutil
 from msgspec.structs import replace
 
 from airflow_provider_trainjobs.backends import views
-from airflow_provider_trainjobs.backends.base import Cluster, Feed, LogUnavailableError, Manifest
+from airflow_provider_trainjobs.backends.base import Backend, Cluster, Feed, LogUnavailableError, Manifest
 from airflow_provider_trainjobs.backends.local import store
 from airflow_provider_trainjobs.backends.local.node import timestamp
 from airflow_provider_trainjobs.model import identity, record
@@ -26,7 +26,6 @@ from airflow_provider_trainjobs.model.plan import Site
 from airflow_provider_trainjobs.model.snapshot import JobView, Line, PodView, Snapshot, Surroundings
 
 _POLL_SECONDS = 0.05
-_SUPERVISOR = "supervisor.json"
 _TAIL_BYTES = 4 << 20
 
 
@@ -40,12 +39,13 @@ def _free_port(_conventional: int) -> int:
         return int(server.getsockname()[1])
 
 
-class LocalBackend:
+class LocalBackend(Backend):
     site = Site(local=True, port=_free_port)
 
     def __init__(self, namespace: str) -> None:
         self.namespace = namespace
-        self._folder = store.namespace_folder(namespace)
+        self._root = store.root_folder()
+        self._folder = self._root / namespace
 
     def now(self) -> float:
         return time.time()
@@ -53,8 +53,10 @@ class LocalBackend:
     async def find(self, labels: Mapping[str, str], *, with_pods: bool = True) -> Snapshot:
         jobs: list[JobView | None] = []
         pods: list[PodView] = []
-        for folder in self._folder.glob(f"{labels.get(identity.JOB_LABEL, '*')}-a*"):
-            supervised = _is_supervised(folder)  # before the status, which a supervisor writes before it exits
+        # Unlike pathlib's, this glob is not upset by a folder that goes meanwhile.
+        for name in glob.glob(f"{labels.get(identity.JOB_LABEL, '*')}-a*", root_dir=self._folder):
+            folder = self._folder / name
+            supervised = store.is_supervised(folder)  # before the status, which a supervisor writes before it exits
             objects, status = store.read(folder / store.OBJECTS), store.read(folder / store.STATUS) or {}
             if not objects or not labels.items() <= objects[0]["metadata"]["labels"].items():
                 continue
@@ -68,7 +70,7 @@ class LocalBackend:
                 stored = [{**job, "status": {"conditions": conditions}} for job in objects if job["kind"] == "Job"]
                 jobs += [views.job_view(msgspec.convert(job, views.Resource)) for job in stored]
             elif not supervised:
-                shutil.rmtree(folder, ignore_errors=True)
+                store.remove_if_over(folder)
         return Snapshot(list(filter(None, jobs)), pods, Surroundings(Line()))
 
     async def surroundings(self) -> Surroundings:
@@ -78,20 +80,20 @@ class LocalBackend:
     async def watch(self, job: str) -> AsyncIterator[Feed]:
         yield _PollingFeed(self, job)
 
-    async def create(self, objects: Sequence[Manifest]) -> None:
+    async def create(self, objects: Sequence[Manifest], *, replacing: JobView | None = None) -> None:
         name = objects[0]["metadata"]["name"]
         _refuse_cluster_secrets(objects)
-        with store.locked(self._folder):
-            if (self._folder / name).exists():
+        with store.locked(self._root):
+            if (self._folder / name).exists() or (replacing and not self._exists(replacing)):
                 return
             stamps = {"creationTimestamp": timestamp(), "resourceVersion": "1"}
             # There is no queue here to resume a suspended Job.
             changes = {"spec": {"suspend": None}}
             stored = [patched(each, {"metadata": {"uid": str(uuid.uuid4()), **stamps}, **changes}) for each in objects]
             draft = self._folder / f".{uuid.uuid4()}"
-            draft.mkdir()
+            draft.mkdir(parents=True)
             store.write(draft / store.OBJECTS, stored)
-            store.write(draft / _SUPERVISOR, _identity_of(psutil.Process()))
+            store.name_supervisor(draft, psutil.Process())
             folder = draft.rename(self._folder / name)
             self._start_supervisor(folder, objects[0])
 
@@ -105,7 +107,7 @@ class LocalBackend:
                 stderr=log,
                 start_new_session=True,
             )
-        store.write(folder / _SUPERVISOR, _identity_of(process))
+        store.name_supervisor(folder, process)
 
     async def objects(self, leader: JobView) -> list[Manifest] | None:
         objects: list[Manifest] | None = store.read(self._folder / leader.name / store.OBJECTS)
@@ -114,9 +116,9 @@ class LocalBackend:
     async def secret_data(self, leader: JobView) -> Mapping[str, str]:
         return next((each["data"] for each in await self.objects(leader) or () if each["kind"] == "Secret"), {})
 
-    async def patch(self, job: JobView, patch: Manifest, *, if_unchanged: bool = False) -> bool:
+    async def _patch(self, job: JobView, patch: Manifest, if_unchanged: bool = False) -> bool:
         path = self._attempt_folder(job) / store.OBJECTS
-        with store.locked(self._folder):
+        with store.locked(self._root):
             objects = store.read(path) or []
             for position, stored in enumerate(objects):
                 version = stored["metadata"]["resourceVersion"]
@@ -127,25 +129,12 @@ class LocalBackend:
                     return True
         return False
 
-    async def mark_resumed(self, leader: JobView) -> None:
-        """Nothing here is ever suspended."""
-
-    async def introduce(self, leader: JobView, pods: Sequence[PodView], annotations: Mapping[str, str]) -> None:
-        """Every node knows from the start that its peers are on this machine."""
-
     async def delete(self, job: JobView, *, if_unchanged: bool = False) -> bool:
         folder = self._attempt_folder(job)
         with suppress(FileNotFoundError):
             (folder / store.DELETED).touch()
-        if not _is_supervised(folder):  # else the supervisor removes it, once the processes have ended
-            shutil.rmtree(folder, ignore_errors=True)
+        store.remove_if_over(folder)
         return True
-
-    async def orphans(self, labels: Mapping[str, str]) -> set[str]:
-        return set()
-
-    async def delete_orphans(self, job: str) -> None:
-        """An attempt is one folder, so no part of it can be orphaned."""
 
     async def log(
         self, pod: PodView, container: str, *, since: str = "", tail: int | None = None, follow: bool = False
@@ -164,6 +153,10 @@ class LocalBackend:
                     yield chunk
                 else:
                     await asyncio.sleep(_POLL_SECONDS)
+
+    def _exists(self, job: JobView) -> bool:
+        folder = self._attempt_folder(job)
+        return folder.exists() and not (folder / store.DELETED).exists()
 
     def _attempt_folder(self, view: JobView | PodView) -> Path:
         return self._folder / identity.attempt_name(view.job, view.attempt)
@@ -186,19 +179,6 @@ class _PollingFeed:
 
     def wake(self) -> None:
         """The next poll is soon enough."""
-
-
-def _identity_of(process: psutil.Process) -> list[float]:
-    return [process.pid, process.create_time()]
-
-
-def _is_supervised(folder: Path) -> bool:
-    pid, created = store.read(folder / _SUPERVISOR) or (None, 0)
-    try:
-        process = psutil.Process(pid or -1)
-        return abs(process.create_time() - created) < 2 and process.status() != psutil.STATUS_ZOMBIE
-    except (psutil.Error, ValueError):
-        return False
 
 
 def _refuse_cluster_secrets(objects: Sequence[Manifest]) -> None:

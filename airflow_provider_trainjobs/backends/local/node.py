@@ -83,15 +83,15 @@ class Node:
             end = {"exitCode": code, "message": message, "startedAt": self._began, "finishedAt": self._ended}
             state = {"terminated": end}
         gate = self._folder / "scratch" / "past-gate"
-        ready = code is None and gate.exists()
+        started = gate.exists()
         condition = {"type": "ContainersReady", "status": "True", "lastTransitionTime": self._began}
         return {
             "metadata": self._metadata,
             "spec": {"nodeName": socket.gethostname(), "terminationGracePeriodSeconds": self._grace_seconds},
             "status": {
                 "phase": "Running" if code is None else "Failed" if code else "Succeeded",
-                "conditions": [condition] * ready,
-                "containerStatuses": [{"name": "trainer", "ready": ready, "state": state}],
+                "conditions": [condition] * started,
+                "containerStatuses": [{"name": "trainer", "started": started, "state": state}],
             },
         }
 

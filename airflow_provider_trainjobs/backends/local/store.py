@@ -3,25 +3,50 @@
 import fcntl
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 OBJECTS = "objects.json"  # written by the backend
 STATUS = "status.json"  # written by the supervisor
+SUPERVISOR = "supervisor.json"  # The process that runs the attempt, for as long as it does.
 DELETED = "deleted"
 
 
-def namespace_folder(namespace: str) -> Path:
+def root_folder() -> Path:
     default = Path(tempfile.gettempdir()) / f"trainjobs-{os.getuid()}"
     root = Path(os.environ.get("TRAINJOBS_LOCAL_DIR") or default)
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
     if root.lstat().st_uid != os.getuid():  # its content is executed, and holds secrets
         raise PermissionError(f"{root} belongs to another user; set TRAINJOBS_LOCAL_DIR")
-    (root / namespace).mkdir(exist_ok=True)
-    return root / namespace
+    return root
+
+
+def name_supervisor(folder: Path, process: psutil.Process) -> None:
+    write(folder / SUPERVISOR, [process.pid, process.create_time()])
+
+
+def is_supervised(folder: Path) -> bool:
+    pid, created = read(folder / SUPERVISOR) or (None, 0)
+    try:
+        process = psutil.Process(pid or -1)
+        return abs(process.create_time() - created) < 2 and process.status() != psutil.STATUS_ZOMBIE
+    except (psutil.Error, ValueError):
+        return False
+
+
+def remove_if_over(folder: Path) -> None:
+    """Both the deletion and the supervisor's end leave their mark and then call this, so the later one removes it."""
+    with locked(folder.parent.parent):
+        if (folder / DELETED).exists() and not is_supervised(folder):
+            shutil.rmtree(folder, ignore_errors=True)
+            with suppress(OSError):  # The namespace has other jobs.
+                folder.parent.rmdir()
 
 
 def read(path: Path) -> Any:

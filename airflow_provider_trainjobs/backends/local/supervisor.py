@@ -1,6 +1,5 @@
 """Runs one attempt, as the Job controller would. It outlives the task that started it."""
 
-import shutil
 import signal
 import sys
 import time
@@ -38,8 +37,9 @@ def supervise(folder: Path, deciding_ranks: list[int]) -> None:
         if None not in codes:
             break
         time.sleep(0.05)
-    if (folder / store.DELETED).exists():
-        shutil.rmtree(folder, ignore_errors=True)
+    with store.locked(folder.parent.parent):  # The backend holds this until it has named the supervisor.
+        (folder / store.SUPERVISOR).unlink(missing_ok=True)
+    store.remove_if_over(folder)
 
 
 def _is_overdue(leader: Any) -> bool:

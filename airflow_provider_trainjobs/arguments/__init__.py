@@ -1,0 +1,1 @@
+"""From presets, manifests, files and functions to the arguments of one job."""

@@ -1,0 +1,60 @@
+"""A job's arguments from all their sources: a preset, a manifest, the task's own, and files on this machine."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from pathlib import Path, PurePath
+from typing import Any
+
+import jinja2
+from jinja2.sandbox import SandboxedEnvironment
+
+from airflow_provider_trainjobs.arguments.local_files import locate, read_files
+from airflow_provider_trainjobs.model.diagnosis import invalid
+from airflow_provider_trainjobs.model.merging import layered
+from airflow_provider_trainjobs.model.presets import TARGET_ARGUMENTS
+from airflow_provider_trainjobs.model.target import Target
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where relative paths lead, and how a manifest's Jinja is rendered."""
+
+    folders: Sequence[Path] = field(default_factory=lambda: [Path.cwd()])
+    environment: Callable[[], jinja2.Environment] = lambda: SandboxedEnvironment(undefined=jinja2.StrictUndefined)
+    variables: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Assembled:
+    arguments: dict[str, Any]
+    target: Target
+    deferrable: bool | None
+    notes: Sequence[str] = ()  # on the manifest's fields
+    deadline_seconds: int | None = None  # the manifest's
+
+    def time_limit(self, timeout: timedelta | None) -> timedelta | None:
+        """The shorter of the task's and the manifest's."""
+        return min(filter(None, (timeout, timedelta(seconds=self.deadline_seconds or 0))), default=None)
+
+
+def assemble(preset: Mapping[str, Any], own: Mapping[str, Any], origin: Origin) -> Assembled:
+    preset, own = dict(preset), dict(own)
+    for arguments in (preset, own):
+        if arguments.get("files") is not None:
+            arguments["files"] = read_files(arguments["files"], origin.folders)
+    fallback = preset.pop("manifest", None)
+    if (manifest := own.pop("manifest", None)) is None and (manifest := fallback) is None:
+        return _split(layered(preset, own))
+    if not isinstance(manifest, str | PurePath) or "\n" in str(manifest):
+        raise invalid("manifest: must be the path of a YAML file")
+    from airflow_provider_trainjobs.arguments.importers import convert
+
+    path = locate(manifest, origin.folders, "manifest")
+    converted = convert(path, origin.environment(), origin.variables, preset, own)
+    return _split(converted.arguments, converted.notes, converted.deadline_seconds)
+
+
+def _split(arguments: Mapping[str, Any], notes: Sequence[str] = (), deadline_seconds: int | None = None) -> Assembled:
+    job = {name: value for name, value in arguments.items() if name not in (*TARGET_ARGUMENTS, "deferrable")}
+    return Assembled(job, Target.of(arguments), arguments.get("deferrable"), notes, deadline_seconds)

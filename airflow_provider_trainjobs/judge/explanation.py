@@ -1,0 +1,108 @@
+"""The words for why a node broke the attempt, and what to do about it."""
+
+import signal
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from airflow_provider_trainjobs.judge import startup
+from airflow_provider_trainjobs.judge.endings import is_interrupted, is_lost, ran_out_of_memory
+from airflow_provider_trainjobs.judge.log_analysis import LogAnalysis
+from airflow_provider_trainjobs.judge.termination_message import termination_of
+from airflow_provider_trainjobs.model.diagnosis import Diagnosis, Kind
+from airflow_provider_trainjobs.model.snapshot import Attempt, PodView, Surroundings
+from airflow_provider_trainjobs.model.spec import TRAINER
+
+_FIX_DISRUPTION = "raise max_restarts, or run on nodes that are not reclaimed."
+
+
+def disruption(pod: PodView, now: float) -> Diagnosis:
+    if is_lost(pod, now):
+        what, cause = "was lost", "its machine does not answer"
+    elif pod.disruption:
+        what, cause = "was disrupted", ""
+    elif pod.deleted_at is not None or pod.gone:
+        what, cause = "was deleted", "deleted from outside"
+    else:
+        what, cause = "was told to stop", "SIGTERM, as from a failed liveness probe or a machine that shuts down"
+    detail = f"First failure: {_whereabouts(pod)}, {pod.disruption or cause}"
+    return Diagnosis(Kind.DISRUPTED, f"node {pod.rank} {what}.", (detail,), _FIX_DISRUPTION, pod.rank)
+
+
+def disappearance(ranks: set[int]) -> Diagnosis:
+    missing = startup.name_nodes(sorted(ranks)) if ranks else "a node"
+    details = ("The pods were evicted, deleted or collected before they could be read.",)
+    return Diagnosis(Kind.DISRUPTED, f"{missing} disappeared.", details, _FIX_DISRUPTION)
+
+
+def failure(pod: PodView, attempt: Attempt, words: Mapping[str, LogAnalysis], around: Surroundings | None) -> Diagnosis:
+    note = termination_of(pod)
+    if note and note.gave_up == "gate":
+        return _gate_timeout(pod, note.text, attempt, around)
+    ended, said, name = pod, words[pod.uid], f"node {pod.rank}"
+    # mpirun exits for whichever rank failed, and its log holds that rank's last words.
+    launcher = attempt.members.get(0)
+    report = words[launcher.uid] if launcher else said
+    named = report.mpi.pod_in(attempt)
+    if named and (named is pod or (pod is launcher and not ran_out_of_memory(pod))):
+        pod, said = named, report
+        name = f"node {pod.rank}" if said.mpi.rank is None else f"rank {said.mpi.rank} on node {pod.rank}"
+    diagnosis = _cause(ended, name, attempt, said)
+    others = sum(other.rank != pod.rank and not (other.exit and other.exit.code == 0) for other in attempt.pods)
+    aftermath = f" {others} other node{'s' * (others > 1)} stopped afterwards." if others else ""
+    first, *rest = diagnosis.details
+    details = (f"First failure: {_whereabouts(pod)}, {first.rstrip('.')}.{aftermath}", *rest)
+    return replace(diagnosis, details=details, rank=pod.rank, last_lines=said.excerpt)
+
+
+def _cause(pod: PodView, node: str, attempt: Attempt, words: LogAnalysis) -> Diagnosis:
+    note, record = termination_of(pod), attempt.record
+    if ran_out_of_memory(pod):
+        limit = f"limit {pod.memory_limit}" if pod.memory_limit else "with no memory limit, so the machine ran out"
+        remedy = "raise memory_per_node or lower the batch size."
+        return Diagnosis(Kind.OUT_OF_MEMORY, f"{node} ran out of memory.", (f"OOMKilled, {limit}",), remedy)
+    if pod.failure:
+        return Diagnosis(Kind.EXITED, f"{node} was ended by its machine.", (pod.failure,), "raise the limit it names.")
+    if not pod.exit or is_interrupted(pod) or (note and note.stopped_by == "peer"):
+        return Diagnosis(Kind.EXITED, f"{node} raised an error.", ("slow to exit",), "fix the error above.")
+    if note and note.gave_up:
+        return Diagnosis(Kind.CANNOT_START, f"{node} cannot start: {note.text}", ("before the command ran",))
+    if pod.exit.reason in ("StartError", "ContainerCannotRun"):
+        remedy = "use an image with a POSIX shell at /bin/sh, and check its entrypoint, working directory and mounts."
+        return Diagnosis(Kind.CANNOT_START, f"{node} cannot start.", (pod.exit.message,), remedy)
+    code = words.child_exit_code or (note and note.spare_exit_code) or pod.exit.code
+    where = "" if pod.exit.container == TRAINER else f" in init container {pod.exit.container}"
+    kind, declared = Kind.EXITED, ""
+    for codes, meaning, argument in (
+        (record.fatal_exit_codes, Kind.FATAL_EXIT, "fatal_exit_codes"),
+        (record.restart_exit_codes, Kind.RESTART_EXIT, "restart_exit_codes"),
+        (record.skip_exit_codes, Kind.SKIP_EXIT, "skip_exit_codes"),
+    ):
+        if code in codes:
+            kind, declared = meaning, f", which is in {argument}"
+    killed = f" ({signal.Signals(code - 128).name})" if 128 < code <= 128 + signal.SIGTERM else ""
+    if code in (126, 127):
+        remedy = "check that the command exists in the image and may be executed."
+    elif words.bystander:
+        remedy = "it only lost a peer, and no node shows an error of its own: check the network and the machines."
+    else:
+        remedy = "fix the error above; keep_failed_for keeps the pods for a closer look."
+    summary = f"{node} exited with code {code}{killed}{where}{declared}."
+    return Diagnosis(kind, summary, (f"exit code {code}",), remedy, exit_code=code)
+
+
+def _gate_timeout(pod: PodView, message: str, attempt: Attempt, around: Surroundings | None) -> Diagnosis:
+    running = {rank for rank, other in attempt.members.items() if other.at_gate_since}
+    found = startup.obstacles(attempt, running, around)
+    worst = max(found, key=lambda obstacle: obstacle.weight, default=None)
+    return Diagnosis(
+        Kind.CROWDED_OUT if worst and worst.for_room else Kind.STARTUP_TIMEOUT,
+        f"node {pod.rank} {message}.",
+        (f"Node {worst.rank}: {worst.text}",) if worst else (),
+        "see why that node was late, or raise startup_timeout.",
+        worst.rank if worst else pod.rank,
+    )
+
+
+def _whereabouts(pod: PodView) -> str:
+    return f"pod {pod.name} on {pod.host}" if pod.host else f"pod {pod.name}"

@@ -1,0 +1,74 @@
+"""What a pod's last lines say: an error of its own, or only that a peer went away."""
+
+import re
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from airflow_provider_trainjobs.judge import mpi_reports
+from airflow_provider_trainjobs.judge.mpi_reports import MpiReport
+
+EXCERPT_LINES = 12
+
+_RANK_PREFIX = re.compile(r"\[rank\d+\]: ?|\[\d+,\d+\]<std(?:err|out)>: ?")
+_ERROR = re.compile(rf"(?:{_RANK_PREFIX.pattern})?[\w.]*(?:Error|Exception|Interrupt)(?::|$)")
+_FROM_THE_LAUNCHER = re.compile(r"ChildFailedError|SignalException|no attribute 'is_failed'")
+_PEER_WENT_AWAY = re.compile(
+    r"gloo.*(?:closed|reset|refused|broken pipe|read error|timed out|connectFullMesh)|Connection closed by peer"
+    r"|DistNetworkError|DistStoreError|Rendezvous(?:Connection|Closed|Timeout)Error|TCPStore.*(?:failed|closed)"
+    r"|ncclRemoteError|remote process exited|NCCL communicator was aborted|collective operation timeout"
+    r"|Horovod has been shut down|HorovodInternalError|coordination service|CoordinationServiceError"
+    r"|lost communication with a remote daemon|peer process has unexpectedly disconnected",
+    re.IGNORECASE,
+)
+# torchrun exits 1 whatever its child did, and names the child's code under this heading.
+_CHILD_EXIT = re.compile(r"Root Cause \(first observed failure\):.*?exitcode\s*:\s*(-?\d+)", re.DOTALL)
+_LAUNCHER_REPORT = re.compile(r"torch/distributed/elastic/multiprocessing/api\.py:\d+\] (?:Sending|failed|Received)")
+_CRASH_SIGNALS = (-4, -7, -8, -9, -11)
+
+
+class LogAnalysis(Struct, frozen=True):
+    excerpt: tuple[str, ...] = ()
+    own_error: bool = False
+    lost_a_peer: bool = False
+    bystander: bool = False  # It lost a peer, and has no error of its own.
+    child_exit_code: int | None = None
+    mpi: MpiReport = MpiReport()
+
+
+def read(lines: Sequence[str]) -> LogAnalysis:
+    codes = _CHILD_EXIT.findall("\n".join(lines))
+    code = int(codes[-1]) if codes else None
+    peer_errors = [index for index, line in enumerate(lines) if _PEER_WENT_AWAY.search(line)]
+    own_errors = [
+        index
+        for index, line in enumerate(lines)
+        if _ERROR.match(line) and index not in peer_errors and not _FROM_THE_LAUNCHER.search(line)
+    ]
+    mpi = mpi_reports.read(lines, peer_errors)
+    if mpi.traceback:
+        excerpt = list(mpi.traceback)
+    elif own_errors:
+        excerpt = _traceback_ending_at(lines, own_errors[-1])
+    else:
+        report = next((index for index, line in enumerate(lines) if _LAUNCHER_REPORT.search(line)), None)
+        excerpt = list(lines if report is None else lines[: report + 1])
+    own_error = bool(own_errors) or code in _CRASH_SIGNALS or mpi.rank is not None
+    return LogAnalysis(
+        excerpt=tuple(line[:500] for line in excerpt[-EXCERPT_LINES:]),
+        own_error=own_error,
+        lost_a_peer=bool(peer_errors),
+        bystander=bool(peer_errors) and not own_error and not mpi.host,
+        child_exit_code=code if code is None or code > 0 else 128 - code,
+        mpi=mpi,
+    )
+
+
+def _traceback_ending_at(lines: Sequence[str], error: int) -> list[str]:
+    if prefix := _RANK_PREFIX.match(lines[error]):
+        # The pod's other processes print in between.
+        return [line for line in lines if line.startswith(prefix[0].rstrip())]
+    # Keep what follows, as the error may have been handled, but not a launcher's account of it.
+    after = range(error + 1, len(lines))
+    end = next((index for index in after if _LAUNCHER_REPORT.search(lines[index])), len(lines))
+    return list(lines[:end])

@@ -1,0 +1,73 @@
+"""From a pod's bytes to lines that are safe to log: bounded, readable, and without secrets."""
+
+import asyncio
+import re
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import aclosing
+
+from airflow_provider_trainjobs.backends.base import Backend, LogUnavailableError
+from airflow_provider_trainjobs.judge.result import RESULT_MARKER
+from airflow_provider_trainjobs.model.snapshot import PodView
+
+Hide = Callable[[str], str]
+
+START_MARK = "trainjob-log/1"
+MARKS_AT_THE_END = 3
+# A mark ends a line that the command may have begun. A job that release 0.1 started also prints an end mark.
+_END_MARK = r"trainjob-end/1 \S+ (?:out|err) trainjob/1 .*"
+_MARK = re.compile(f"(?:^{START_MARK}|{_END_MARK}|{RESULT_MARKER}[0-9a-f]+)$")
+MAX_LINE_CHARACTERS = 8 * 1024
+# More than is shown, so that a secret which straddles the cut is still recognised.
+_MAX_PENDING_BYTES = 64 * 1024
+_TAIL_SECONDS = 3
+_CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
+
+
+async def lines_of(
+    chunks: AsyncGenerator[bytes], hide: Hide, *, with_start_mark: bool = False
+) -> AsyncGenerator[tuple[str, str]]:
+    """Yields (timestamp, text). If the stream breaks, its unfinished last line is not yielded."""
+    pending = b""
+    async with aclosing(chunks):
+        async for chunk in chunks:
+            *complete, pending = (pending + chunk).split(b"\n")
+            for line in complete:
+                for decoded in _decoded(line, hide, with_start_mark):
+                    yield decoded
+            if len(pending) > _MAX_PENDING_BYTES:
+                if b"\r" in pending[-_MAX_PENDING_BYTES // 2 :]:  # a progress bar: its present state is what counts
+                    pending = pending.partition(b" ")[0] + b" " + pending[-_MAX_PENDING_BYTES // 2 :]
+                pending = pending[:_MAX_PENDING_BYTES]
+            await asyncio.sleep(0)
+    for decoded in _decoded(pending, hide, with_start_mark):
+        yield decoded
+
+
+async def tail_of(
+    backend: Backend, pod: PodView, container: str, count: int, hide: Hide, *, with_start_mark: bool = False
+) -> list[tuple[str, str]] | None:
+    """None if the log cannot be read."""
+    lines: deque[tuple[str, str]] = deque(maxlen=count)
+    try:
+        async with asyncio.timeout(_TAIL_SECONDS):
+            chunks = backend.log(pod, container, tail=count + MARKS_AT_THE_END)
+            async for line in lines_of(chunks, hide, with_start_mark=with_start_mark):
+                lines.append(line)
+    except (LogUnavailableError, TimeoutError):
+        return None
+    return list(lines)
+
+
+def _decoded(line: bytes, hide: Hide, with_start_mark: bool) -> Iterator[tuple[str, str]]:
+    stamp, _, text = line.decode(errors="replace").partition(" ")
+    # The kubelet writes its own complaints into the stream, with no timestamp.
+    if not stamp[:4].isdecimal() or stamp[10:11] != "T":
+        return
+    found = _MARK.search(text)
+    text, mark = (text[: found.start()], text[found.start() :]) if found else (text, "")
+    if text or not mark:
+        text = hide(_CONTROL.sub("", hide(text).rstrip("\r").rpartition("\r")[2]))
+        yield stamp, text if len(text) <= MAX_LINE_CHARACTERS else f"{text[:MAX_LINE_CHARACTERS]} [line cut]"
+    if with_start_mark and mark == START_MARK:
+        yield stamp, mark

@@ -1,0 +1,44 @@
+# shellcheck shell=sh disable=SC2154
+# Tells the watcher how this node ended, through the termination message, which judge/termination_message.py reads,
+# and through a line in the log for a large result.
+
+tj_note_file=${TRAINJOB_NOTE_FILE:-/dev/termination-log}
+
+# KIND MESSAGE: the job cannot start. KIND is gate (a node is missing) or setup (the image lacks something).
+tj_give_up() {
+  echo "trainjob: $2" >&2
+  printf 'trainjob/1 gave_up=%s\n%s' "$1" "$2" >"$tj_note_file"
+  exit 1
+}
+
+# The kernel may have killed a child, which the container's exit code does not show.
+tj_count_oom_kills() {
+  tj_oom_kills=0
+  [ $$ = 1 ] || return 0
+  for tj_file in /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control; do
+    [ -r $tj_file ] || continue
+    while read -r tj_key tj_value; do
+      [ "$tj_key" != oom_kill ] || tj_oom_kills=$tj_value
+    done <$tj_file
+  done
+}
+
+tj_finish() {
+  tj_code=$1 tj_size=-1
+  # Saving a checkpoint and exiting 0 is not finishing, and torchrun's 1 is not a crash.
+  [ -z "$tj_stopped" ] || tj_code=143
+  if [ -f "$TRAINJOB_RESULT_FILE" ] && { [ "$TRAINJOB_NODE_RANK" = 0 ] || [ "$tj_elastic" = 1 ]; }; then
+    tj_size=$(($(wc -c <"$TRAINJOB_RESULT_FILE")))
+  fi
+  tj_count_oom_kills
+  {
+    echo "trainjob/1 began=$tj_began ended=$tj_ended stopped=$tj_stopped stopped_at=$tj_stopped_at" \
+      "oom_kills=$tj_oom_kills result=$tj_size $tj_extra_fields"
+    [ "$tj_size" -lt 0 ] || [ "$tj_size" -gt 1500 ] || cat "$TRAINJOB_RESULT_FILE"
+  } >"$tj_note_file"
+  # A termination message is small, and smaller still when the pod has many containers.
+  if [ "$tj_size" -gt 500 ] && [ "$tj_size" -le "$tj_max_result_bytes" ]; then
+    printf 'trainjob-result/1 %s\n' "$(od -An -v -tx1 "$TRAINJOB_RESULT_FILE" | tr -d ' \n')"
+  fi
+  exit "$tj_code"
+}

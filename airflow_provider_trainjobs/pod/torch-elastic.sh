@@ -1,0 +1,18 @@
+# shellcheck shell=sh disable=SC2154,SC2034
+
+tj_before_command() {
+  # torchrun would otherwise guess from the host name whether it hosts the store, and can guess wrong.
+  export PET_RDZV_CONF="${PET_RDZV_CONF:+$PET_RDZV_CONF,}is_host=$((TRAINJOB_NODE_RANK == 0))"
+  export TRAINJOB_ROUND_FILE="$tj_scratch/round"
+  tj_install_python_hook
+}
+
+# The Python hook leaves the file empty on a node where torchrun never started a rank.
+tj_after_command() {
+  if [ -s "$TRAINJOB_ROUND_FILE" ]; then
+    tj_extra_fields=round=$(tail -n 1 "$TRAINJOB_ROUND_FILE")
+  elif [ -e "$TRAINJOB_ROUND_FILE" ] && [ "$TRAINJOB_NODE_RANK" != 0 ] && [ -z "$tj_stopped" ]; then
+    # A spare fails when the others finish without it. Kubernetes would answer by stopping those that still write.
+    tj_extra_fields=spare=$tj_code tj_code=0
+  fi
+}

@@ -1,0 +1,207 @@
+"""Everything that this provider asks of Airflow at run time, from a worker or a triggerer alike."""
+
+import asyncio
+import fcntl
+import json
+import logging
+import sys
+import termios
+import threading
+import time
+import uuid
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakValueDictionary
+
+import structlog
+from airflow.sdk import BaseHook, Variable
+from airflow.sdk.configuration import conf
+from airflow.sdk.exceptions import AirflowNotFoundException, AirflowRuntimeError
+
+from airflow_provider_trainjobs.backends.base import Cluster
+from airflow_provider_trainjobs.judge.cleanup import MISSING, NO_STATE
+from airflow_provider_trainjobs.model.diagnosis import Kind, Trouble
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+INSTALLATION_VARIABLE = "trainjobs_installation_id"
+_RUNS_A_REQUEST = 40  # Their ids travel in the URL.
+_one_at_a_time = threading.Lock()
+_queues: WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakValueDictionary()
+_gathering: dict[Hashable, tuple[set[Hashable], asyncio.Task[Any]]] = {}
+
+
+class TaskKey(NamedTuple):
+    dag_id: str
+    run_id: str
+    task_id: str
+    map_index: int
+
+    @classmethod
+    def of(cls, task: Any) -> "TaskKey":
+        """From a task instance, or a job's owner."""
+        return cls(task.dag_id, task.run_id, task.task_id, -1 if task.map_index is None else int(task.map_index))
+
+
+async def ask(function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+    """Calls Airflow off the event loop. One call at a time, as `dag.test()` has no lock of its own."""
+    async with _queue():
+        return await asyncio.to_thread(_call, function, *args, **kwargs)
+
+
+async def ask_together(function: Callable[..., T], subject: Hashable, *items: Hashable) -> T:
+    """Callers that wait for their turn with the same subject share one call, which gets the items of them all."""
+    key = (asyncio.get_running_loop(), function, subject)
+
+    async def call() -> T:
+        async with _queue():
+            gathered, _ = _gathering.pop(key)
+            return await asyncio.to_thread(_call, function, subject, *gathered)
+
+    if key not in _gathering:
+        _gathering[key] = (set(), asyncio.create_task(call()))
+    _gathering[key][0].update(items)
+    answer: T = await asyncio.shield(_gathering[key][1])
+    return answer
+
+
+def _queue() -> asyncio.Lock:
+    # Queued in the loop's thread pool instead, calls would starve the loop and every other trigger's threads.
+    return _queues.setdefault(asyncio.get_running_loop(), asyncio.Lock())
+
+
+def _call(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    with _one_at_a_time:
+        try:
+            return function(*args, **kwargs)
+        except AirflowRuntimeError as error:
+            raise Trouble(Kind.UNREACHABLE, f"Airflow's API has failed: {error}") from None
+
+
+def _confirm_missing(*, variable: str = "", connection: str = "") -> None:
+    """Airflow reports an outage of its own API as "not found" too. Only the API's own answer tells them apart."""
+    from airflow.sdk.execution_time import comms, task_runner
+
+    if (channel := getattr(task_runner, "SUPERVISOR_COMMS", None)) is None:
+        return
+    try:
+        reply = channel.send(comms.GetVariable(key=variable) if variable else comms.GetConnection(conn_id=connection))
+    except AirflowRuntimeError as error:
+        reply = error.error
+    if not (isinstance(reply, comms.ErrorResponse) and reply.error.name.endswith("NOT_FOUND")):
+        raise Trouble(Kind.UNREACHABLE, f"Airflow's API did not answer when asked for {variable or connection!r}.")
+
+
+def read_connection(conn_id: str) -> tuple[Cluster, str | None] | None:
+    """The cluster and namespace of a connection in the form of Airflow's Kubernetes provider, if there is one."""
+    try:
+        stored = BaseHook.get_connection(conn_id).extra_dejson
+    except AirflowNotFoundException:
+        _confirm_missing(connection=conn_id)
+        return None
+    extra = {key.removeprefix("extra__kubernetes__"): value for key, value in stored.items() if value}
+    text = extra.get("kube_config")
+    cluster = Cluster(
+        in_cluster=_is_true(extra.get("in_cluster")),
+        kube_config_path=extra.get("kube_config_path"),
+        kube_config=json.dumps(text) if isinstance(text, Mapping) else text,
+        context=extra.get("cluster_context"),
+        verify_ssl=not _is_true(extra.get("disable_verify_ssl")),
+    )
+    if sum(map(bool, (cluster.in_cluster, cluster.kube_config_path, cluster.kube_config))) > 1:
+        summary = f"Connection {conn_id!r} must set only one of in_cluster, kube_config_path and kube_config."
+        raise Trouble(Kind.UNAUTHORIZED, summary)
+    return cluster, extra.get("namespace")
+
+
+def read_secret(source: Mapping[str, str]) -> str:
+    """Raises LookupError with what is missing."""
+    if key := source.get("variable"):
+        value, place = Variable.get(key, default=None), f"variable {key!r}"
+        if value is None:
+            _confirm_missing(variable=key)
+    else:
+        field, place = source["field"], f"field {source['field']!r} of connection {source['connection']!r}"
+        try:
+            connection = BaseHook.get_connection(source["connection"])
+        except AirflowNotFoundException:
+            _confirm_missing(connection=source["connection"])
+            raise LookupError(f"there is no connection {source['connection']!r}") from None
+        if field in ("password", "login", "host", "port", "schema", "extra"):
+            value = getattr(connection, field)
+        else:
+            value = (
+                connection.get_uri() if field == "uri" else connection.extra_dejson.get(field.removeprefix("extra."))
+            )
+    if value is None:
+        raise LookupError(f"{place} is not set")
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def installation_id() -> str:
+    """Tells this Airflow's jobs from those of another that runs the same DAGs in the same namespace."""
+    if known := conf.get("trainjobs", "installation_id", fallback="") or Variable.get(
+        INSTALLATION_VARIABLE, default=""
+    ):
+        return str(known)
+    try:
+        _confirm_missing(variable=INSTALLATION_VARIABLE)
+    except Trouble:  # another first task may have set it just now
+        time.sleep(1)
+        return str(Variable.get(INSTALLATION_VARIABLE))
+    description = "Marks this Airflow's training jobs. If it changes, running jobs can no longer be found."
+    Variable.set(INSTALLATION_VARIABLE, str(uuid.uuid4()), description=description)
+    time.sleep(1)  # if several first tasks race, all of them go by the last write
+    return str(Variable.get(INSTALLATION_VARIABLE))
+
+
+async def task_state(task: TaskKey) -> str | None:
+    """The state of the task's present try, or None if that cannot be learnt."""
+    try:
+        return (await ask_together(_task_states, task.dag_id, task))[task]
+    except Exception as error:
+        log.info("The state of task %s in run %s of %s is unknown: %r", task.task_id, task.run_id, task.dag_id, error)
+        return None
+
+
+def _task_states(dag_id: str, *tasks: TaskKey) -> dict[TaskKey, str]:
+    from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
+
+    run_ids, task_ids = list({task.run_id for task in tasks}), list({task.task_id for task in tasks})
+    by_run: dict[str, Any] = {}
+    for first in range(0, len(run_ids), _RUNS_A_REQUEST):
+        only = task_ids if len(task_ids) <= _RUNS_A_REQUEST else None
+        by_run |= RuntimeTaskInstance.get_task_states(
+            dag_id, task_ids=only, run_ids=run_ids[first : first + _RUNS_A_REQUEST]
+        )
+
+    def state_of(task: TaskKey) -> str:
+        name = task.task_id if task.map_index < 0 else f"{task.task_id}_{task.map_index}"
+        return str(by_run.get(task.run_id, {}).get(name, MISSING) or NO_STATE)
+
+    return {task: state_of(task) for task in tasks}
+
+
+def run_state(dag_id: str, run_id: str) -> str | None:
+    from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
+
+    try:
+        state = RuntimeTaskInstance.get_dagrun_state(dag_id, run_id)
+        return str(getattr(state, "value", state))
+    except Exception as error:
+        log.info("The state of run %s of %s is unknown: %r", run_id, dag_id, error)
+        return None
+
+
+def unread_log_bytes() -> int:
+    """How much of this process's log Airflow's supervisor has yet to read from their socket. 0 if there is none."""
+    try:
+        channel = structlog.get_config()["logger_factory"].io
+        return int.from_bytes(fcntl.ioctl(channel, termios.TIOCOUTQ, bytes(4)), sys.byteorder)
+    except (AttributeError, OSError, TypeError, ValueError):
+        return 0
+
+
+def _is_true(value: object) -> bool:
+    return str(value).lower() in ("true", "1", "yes")
