@@ -10,13 +10,12 @@ from tests.simulation.job_controller import JobController
 from tests.simulation.kubelet import Node
 from tests.simulation.store import Store
 
-_LAG_SECONDS = (0.02, 0.02, 0.1, 0.5, 1.0)
-
 
 class Cluster:
     def __init__(self, workload, ledger, random, spawn):
         """`spawn` runs a coroutine until the simulation ends."""
         self.workload, self.ledger, self.random, self.spawn = workload, ledger, random, spawn
+        self.lags_seconds = (0.02, 0.02, 0.1, 0.5, 1.0)
         self.changes = clock.Changes()
         self.store = Store(self.changes)
         self.server = ApiServer(self)
@@ -38,6 +37,6 @@ class Cluster:
         while True:
             deadline = next_deadline()
             await self.changes.until(has_news, deadline and deadline - clock.now())
-            await asyncio.sleep(self.random.choice(_LAG_SECONDS))
+            await asyncio.sleep(self.random.choice(self.lags_seconds))
             seen = self.store.version
             sync()

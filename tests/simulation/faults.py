@@ -8,6 +8,8 @@ _MAX_STRIKES = 3
 # A fault that changes nothing for the training is no reason to stop it.
 _HARMLESS = ("flicker",)
 _ONLY_WHILE_TRAINING = ("crash", "flicker", "lost_machine")
+_CIRCUMSTANCES = ("refused_writes", "slow_controllers", "unwatched")
+_UNWATCHED_SECONDS = 40
 
 
 class Faults:
@@ -17,6 +19,7 @@ class Faults:
         self._on_nodes = {
             "crash": self._crash,
             "eviction": self._evict,
+            "drain": self._drain,
             "pod_deletion": self._delete_pod,
             "job_deletion": self._delete_job,
             "suspension": self._suspend,
@@ -24,11 +27,13 @@ class Faults:
             "lost_machine": self._lose_machine,
             "node_shutdown": self._shut_down,
         }
-        assert set(names) <= {*self._on_nodes, "refused_writes", *network.FAULTS}, names
+        assert set(names) <= {*self._on_nodes, *_CIRCUMSTANCES, *network.FAULTS}, names
 
     def start(self):
         if names := [name for name in self._names if name in self._on_nodes]:
             self._cluster.spawn(self._strike_nodes(names))
+        if "slow_controllers" in self._names:
+            self._cluster.lags_seconds = (0.1, 3, 6)
         if "refused_writes" in self._names:
             self._cluster.spawn(self._refuse_writes())
         if "process_death" in self._names:
@@ -48,6 +53,8 @@ class Faults:
                 self._ledger.say("fault", f"{name} on {node.name}")
             else:
                 self._ledger.note_fault(name, node)
+            if "unwatched" in self._names:
+                self._processes.stop_airflow(_UNWATCHED_SECONDS)
             self._cluster.spawn(self._on_nodes[name](node))
 
     async def _await_a_moment(self, *, may_be_early=False):
@@ -83,6 +90,11 @@ class Faults:
 
     async def _evict(self, node):
         node.evict("EvictionByEvictionAPI", "Eviction API: evicting")
+
+    async def _drain(self, node):
+        for each in self._cluster.nodes.values():
+            if each.attempt == node.attempt and each.is_sound:
+                await self._evict(each)
 
     async def _delete_pod(self, node):
         self._store.delete("pods", node.name)

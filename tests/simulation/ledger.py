@@ -16,7 +16,7 @@ GREEN_ONLY_IF_FINISHED = "green only if every deciding rank finished by itself"
 RIGHT_RESULT = "the result is the one that node 0 wrote"
 
 _ATTEMPT_LABEL = "trainjobs/attempt"
-_LOSSES = {"eviction", "pod_deletion", "node_shutdown", "lost_machine", "suspension"}
+_LOSSES = {"eviction", "drain", "pod_deletion", "node_shutdown", "lost_machine", "suspension"}
 
 
 def attempt_of(stored):
@@ -101,8 +101,10 @@ class Ledger:
             attempts = self._attempts_of(job).values()
             restarts = sum(attempt.creations for attempt in attempts) - 1
             hit = sum(bool(attempt.faults) for attempt in attempts)
-            free = sum("suspension" in attempt.faults or "job_deletion" in attempt.faults for attempt in attempts)
-            if restarts > min(hit, self._max_restarts + free):
+            # A deleted Job may be created again under its name, and a restart after a suspension is free.
+            recreated = sum(attempt.faults.count("job_deletion") for attempt in attempts)
+            free = sum("suspension" in attempt.faults for attempt in attempts)
+            if restarts - recreated > min(hit, self._max_restarts + free):
                 self.violate(ONE_RESTART_PER_HIT, f"{job} had {restarts} restarts, and {hit} attempts were hit")
 
     def _attempts_of(self, job):

@@ -5,6 +5,7 @@ import itertools
 
 import aiohttp
 
+from tests.simulation import clock
 from tests.simulation.api_server import watch_line
 from tests.simulation.boundary import refusal
 
@@ -25,10 +26,13 @@ class Network:
         self._server, self._ledger, self._faults, self._random = server, ledger, faults, random
         self._processes, self._dead = {}, set()
         self._numbers = itertools.count(1)
+        self._down_until = 0
         self.unsupported = []
 
     async def run_process(self, role, work):
         """Runs `work(name)` as a process whose requests come under that name. Raises ProcessDiedError."""
+        while (left := self._down_until - clock.elapsed()) > 0:  # noqa: ASYNC110
+            await asyncio.sleep(left + 1)
         name = f"{role}-{next(self._numbers)}"
         self._processes[name] = asyncio.create_task(work(name))
         try:
@@ -46,13 +50,20 @@ class Network:
         return name not in self._dead
 
     def kill(self, name=None):
-        """Its clean-up code still runs, but no request of it arrives any more."""
         if self._processes and len(self._dead) < _MAX_DEATHS:
-            name = name or self._random.choice(list(self._processes))
-            if name in self._processes and self.is_alive(name):
-                self._ledger.say("fault", f"{name} dies")
-                self._dead.add(name)
-                self._processes[name].cancel()
+            self._end(name or self._random.choice(list(self._processes)))
+
+    def stop_airflow(self, seconds):
+        self._down_until = clock.elapsed() + seconds
+        for name in self._processes:
+            self._end(name)
+
+    def _end(self, name):
+        """Its clean-up code still runs, but no request of it arrives any more."""
+        if name in self._processes and self.is_alive(name):
+            self._ledger.say("fault", f"{name} dies")
+            self._dead.add(name)
+            self._processes[name].cancel()
 
     async def answer(self, request):
         await self._travel(request)

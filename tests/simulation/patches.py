@@ -47,7 +47,9 @@ def _apply(document, operation):
         case "add":
             parent[last] = operation["value"]
         case "replace":
-            parent[last] = operation["value"] if in_list or last in parent else parent[last]
+            if not in_list and last not in parent:
+                raise KeyError(last)
+            parent[last] = operation["value"]
         case "remove":
             del parent[last]
         case other:

@@ -23,6 +23,7 @@ SHAPES = {
     "args_alone": {"args": ["train"], "nodes": 2},
     "elastic": {"command": ["train"], "nodes": (2, 3)},
 }
+_NODE_COUNTS = {"one_job": (None, 2), "two_jobs": (None, 3), "args_alone": (None, 2), "elastic": (2, 3)}
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,11 @@ async def _simulate(scenario, seed):
 
     shape = scenario.shapes[seed % len(scenario.shapes)]
     limits = {"startup_timeout": STARTUP_TIMEOUT, "max_restarts": MAX_RESTARTS, "grace_period": 30}
-    arguments = {"framework": "torch", "image": "trainer", **limits, **SHAPES[shape]}
-    min_nodes, nodes = arguments["nodes"] if shape == "elastic" else (None, arguments["nodes"] + (shape == "two_jobs"))
-    workload = Workload(nodes, min_nodes, STARTUP_TIMEOUT, random_for("workload").choice(scenario.training_seconds))
+    secret_env = {"TOKEN": {"variable": "token"}}
+    arguments = {"framework": "torch", "image": "trainer", "secret_env": secret_env, **limits, **SHAPES[shape]}
+    min_nodes, nodes = _NODE_COUNTS[shape]
+    choose = random_for("workload").choice
+    workload = Workload(nodes, min_nodes, STARTUP_TIMEOUT, choose(scenario.training_seconds), choose([0, 0, 0, 143]))
     ledger, background, ends = Ledger(MAX_RESTARTS), [], []
     ledger.say("scenario", f"{shape}, {workload}")
 

@@ -24,6 +24,7 @@ class Workload:
     min_nodes: int | None
     startup_timeout: int
     training_seconds: float
+    exit_code_when_stopped: int
 
 
 @dataclass
@@ -92,7 +93,7 @@ class Process:
             code = 1
         except _StoppedError:
             # Without the entry script, a program that has saved its checkpoint may well exit 0.
-            code, stopped = 143 if wrapped else self._random.choice([0, 143]), "signal"
+            code, stopped = 143 if wrapped else self._workload.exit_code_when_stopped, "signal"
         finally:
             self.has_left = True
             self._cluster.changes.announce()

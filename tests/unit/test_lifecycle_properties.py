@@ -76,6 +76,10 @@ def test_pod_losses_while_the_watcher_is_in_trouble():
     assert "green" in assert_guarantees(*POD_LOSSES, *API_TROUBLE, "process_death")
 
 
+def test_pod_losses_while_airflow_is_down():
+    assert "green" in assert_guarantees("drain", *POD_LOSSES, "unwatched")
+
+
 def test_the_ordinary_faults_together():
     assert "green" in assert_guarantees(*ORDINARY)
 
@@ -105,7 +109,15 @@ def test_refused_writes_only_delay_a_restart():
 
 
 def test_with_args_alone_a_stopped_pod_that_exits_0_is_not_a_success():
-    assert "green" in assert_guarantees(*POD_LOSSES, *API_TROUBLE, "process_death", shapes=("args_alone",))
+    assert "green" in assert_guarantees("drain", *POD_LOSSES, "slow_controllers", shapes=("args_alone",))
+
+
+def test_with_args_alone_pods_that_exit_0_and_go_unseen_are_not_a_success():
+    assert "green" in assert_guarantees("drain", "slow_controllers", "unwatched", shapes=("args_alone",))
+
+
+def test_with_args_alone_a_node_that_shuts_down_and_exits_0_is_not_a_success():
+    assert "green" in assert_guarantees("node_shutdown", shapes=("args_alone",))
 
 
 def test_an_elastic_job_is_green_only_when_its_last_round_has_finished():
