@@ -21,6 +21,7 @@ from airflow_provider_trainjobs.model.snapshot import Attempt, JobView, PodView,
 _REPORT_SECONDS = 1.2
 # For the Job controller to stop the pods, and for Kubernetes to notice a lost machine.
 _SILENCE_SECONDS = 90
+_UNREAD_SECONDS = 10  # For a failed pod's log to answer.
 _LONG_ATTEMPT_SECONDS = 3600
 _RESTARTED_KINDS = (Kind.DISRUPTED, Kind.RESTART_EXIT, Kind.CROWDED_OUT)
 
@@ -37,13 +38,16 @@ def blame(attempt: Attempt, tails: Tails, around: Surroundings | None, now: floa
     logs = {pod.uid: log_analysis.read(tails.get(pod.uid) or ()) for pod in attempt.pods}
     failed = _failed_pods(attempt)
     culprits = [pod for pod in failed if not logs[pod.uid].bystander]
+    unread = {pod.uid: pod for pod in attempt.pods if tails.get(pod.uid, ()) is None}
     # A script may turn the loss of a peer into an error of its own.
-    certain = [pod for pod in culprits if not logs[pod.uid].lost_a_peer]
+    certain = [pod for pod in culprits if not logs[pod.uid].lost_a_peer and pod.uid not in unread]
 
-    if not failed and (vanished := success.vanished_ranks(attempt)) and not attempt.record.min_nodes:
+    if not certain and success.was_split_by_suspension(attempt):
+        return Blame(Diagnosis(Kind.CROWDED_OUT, "it was suspended after some of its nodes had finished."))
+    if vanished := _vanished_first(attempt, failed):
         return Blame(explanation.disappearance(vanished))
     # After a failure the Job controller deletes the rest, so an interruption is the cause only if it came first.
-    for pod in _interrupted_pods(attempt, bool(culprits), now):
+    for pod in _interrupted_pods(attempt, failed, culprits, now):
         if _came_first(pod, failed, culprits, now):
             unexplained = pod.deleted_at is None and not pod.disruption
             return _awaiting([pod] * unexplained, explanation.disruption(pod, now), attempt, now)
@@ -52,24 +56,33 @@ def blame(attempt: Attempt, tails: Tails, around: Surroundings | None, now: floa
     if certain:
         roles = attempt.record.role_by_rank
         # A worker of MPI reports a rank that ran out of memory only when it ends.
-        awaited = [
-            pod
-            for pod in attempt.pods
-            if pod is certain[0] or tails.get(pod.uid, ()) is None or (roles[pod.rank].helper and roles[pod.rank].slots)
-        ]
+        workers = [pod for pod in attempt.pods if roles[pod.rank].helper and roles[pod.rank].slots]
         least = _REPORT_SECONDS * any(pod.live and not pod.exit for pod in attempt.pods)
-        return _awaiting(awaited, explanation.failure(certain[0], attempt, logs, around), attempt, now, least)
+        return _awaiting(
+            [certain[0], *unread.values(), *workers],
+            explanation.failure(certain[0], attempt, logs, around),
+            attempt,
+            now,
+            least,
+        )
 
     # The culprit may be slow to exit, and get stopped with the rest.
-    suspects = culprits or [pod for pod in attempt.pods if logs[pod.uid].own_error and pod not in failed]
-    unseen = set(range(attempt.record.nodes)) - attempt.members.keys() - success.finished_ranks(attempt)
+    suspects = sorted(
+        (pod for pod in attempt.pods if logs[pod.uid].own_error),
+        key=lambda pod: (not is_own_failure(pod), ended_at(pod)),
+    )
+    unseen = _unseen_ranks(attempt)
     if failed and (suspects or not unseen):
-        diagnosis = explanation.failure((suspects or failed)[0], attempt, logs, around)
-    elif attempt.suspended:
-        diagnosis = Diagnosis(Kind.CROWDED_OUT, "it was suspended after some of its nodes had finished.")
+        diagnosis = explanation.failure((suspects or culprits or failed)[0], attempt, logs, around)
     else:
         diagnosis = explanation.disappearance(unseen)
-    return _awaiting(attempt.pods, diagnosis, attempt, now)
+    return _awaiting(
+        attempt.pods,
+        diagnosis,
+        attempt,
+        now,
+        _UNREAD_SECONDS * any(pod.uid in unread and not pod.gone for pod in failed),
+    )
 
 
 def restarts_after(diagnosis: Diagnosis, attempt: Attempt, now: float) -> int | None:
@@ -92,10 +105,25 @@ def _failed_pods(attempt: Attempt) -> list[PodView]:
     return sorted(failed, key=ended_at)
 
 
-def _interrupted_pods(attempt: Attempt, has_culprit: bool, now: float) -> list[PodView]:
+def _vanished_first(attempt: Attempt, failed: list[PodView]) -> set[int]:
+    """Kubernetes leaves a failed pod in place, so a Job that has failed without one has had a pod taken away."""
+    if attempt.record.min_nodes:
+        return set()
+    if not failed:
+        return success.vanished_ranks(attempt)
+    jobs = {job.uid for job in attempt.jobs if job.failure == "BackoffLimitExceeded" and not job.halted}
+    jobs -= {attempt.job_of(pod.rank).uid for pod in attempt.pods if is_own_failure(pod) or is_interrupted(pod)}
+    return {rank for rank in _unseen_ranks(attempt) if attempt.job_of(rank).uid in jobs}
+
+
+def _unseen_ranks(attempt: Attempt) -> set[int]:
+    return set(range(attempt.record.nodes)) - attempt.members.keys() - success.finished_ranks(attempt)
+
+
+def _interrupted_pods(attempt: Attempt, failed: list[PodView], culprits: list[PodView], now: float) -> list[PodView]:
     """The likeliest cause first. An elastic job may have outlived many nodes, which are then no cause."""
-    given_up = success.cannot_succeed(attempt) or any(job.failure for job in attempt.jobs)
-    only_node_0 = attempt.record.min_nodes and (has_culprit or not given_up)
+    given_up = failed or success.cannot_succeed(attempt) or any(job.failure for job in attempt.jobs)
+    only_node_0 = attempt.record.min_nodes and (culprits or not given_up)
     pods = (pod for pod in attempt.pods if is_interrupted(pod) and not (only_node_0 and pod.rank))
     return sorted(pods, key=lambda pod: (not is_lost(pod, now), not pod.disruption, pod.deleted_at or 0))
 

@@ -16,7 +16,8 @@ def counted_ranks(attempt: Attempt) -> set[int]:
 
 def finished_ranks(attempt: Attempt) -> set[int]:
     seen = ranks_in(attempt.leader.seen.finished) | {pod.rank for pod in attempt.pods if succeeded(pod)}
-    return seen | (counted_ranks(attempt) & _ranks_with_telling_exit_codes(attempt))
+    stopped = {rank for rank, pod in attempt.members.items() if pod.exit and is_interrupted(pod)}
+    return seen | (counted_ranks(attempt) & _ranks_with_telling_exit_codes(attempt)) - stopped
 
 
 def vanished_ranks(attempt: Attempt) -> set[int]:
@@ -24,6 +25,14 @@ def vanished_ranks(attempt: Attempt) -> set[int]:
     leader = attempt.leader
     ran = ranks_in(leader.seen.past_gate) if leader.seen.pods_until >= leader.pods_since else set()
     return (ran | counted_ranks(attempt)) - attempt.members.keys() - finished_ranks(attempt)
+
+
+def was_split_by_suspension(attempt: Attempt) -> bool:
+    """Kubernetes resumes a Job without the ranks that have finished, and the rest would wait for them."""
+    if attempt.suspended:
+        return bool(finished_ranks(attempt) or counted_ranks(attempt))
+    exits = ((pod.rank, pod.exit.at) for pod in attempt.pods if pod.exit and succeeded(pod))
+    return any(0 < at < attempt.job_of(rank).pods_since for rank, at in exits)
 
 
 def has_succeeded(attempt: Attempt, finished: set[int]) -> bool:

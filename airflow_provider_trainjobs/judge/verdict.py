@@ -83,9 +83,8 @@ def _progress(
 def _is_broken(attempt: Attempt, finished: set[int]) -> bool:
     if any(job.failure or job.deleting or job.halted for job in attempt.jobs) or success.cannot_succeed(attempt):
         return True
-    if attempt.suspended:
-        # Kubernetes would resume without the ranks that have finished, and the rest would wait for them.
-        return bool(finished or success.counted_ranks(attempt))
+    if (split := success.was_split_by_suspension(attempt)) or attempt.suspended:
+        return split
     missing = ({pod.rank for pod in attempt.pods if is_interrupted(pod)} - finished) | success.vanished_ranks(attempt)
     if attempt.record.min_nodes:  # It can do without any node but node 0, whose pod also says which others count.
         missing = {0} & (missing | (finished - attempt.members.keys()))

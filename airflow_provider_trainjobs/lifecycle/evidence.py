@@ -44,7 +44,7 @@ class Evidence:
         complete: set[str] = set()
         while (attempt := snapshot.latest_attempt()) and judge(snapshot, self._backend.now()) == Verdict(State.FAILED):
             # At once, because the Job controller is about to delete the other pods and their logs.
-            readable = [pod for pod in attempt.pods if (pod.running_since or pod.exit) and not pod.gone]
+            readable = [pod for pod in attempt.pods if pod.exit or (pod.running_since and not pod.gone)]
             failed = {pod.uid: pod for pod in readable if is_own_failure(pod) or is_failed_spare(pod)}
             others = [pod for pod in readable if pod.uid not in failed][:_MAX_BYSTANDERS]
             await together(self._read_tail(pod) for pod in (*failed.values(), *others) if pod.uid not in complete)
@@ -123,7 +123,7 @@ class Evidence:
             self._tails[pod.uid] = None if lines is None else [text for _, text in lines]
 
     async def _tail(self, pod: PodView, count: int, *, with_start_mark: bool = False) -> list[tuple[str, str]] | None:
-        if pod.unreachable:
+        if pod.unreachable or pod.gone:
             return None
         container, hide = pod.exit.container if pod.exit else TRAINER, self._keeper.mask.text
         async with self._turns:

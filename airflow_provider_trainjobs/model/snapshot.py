@@ -171,11 +171,9 @@ class Snapshot(Struct, frozen=True):
             return None
         leader = leaders[-1]
         jobs = [job for job in self.jobs if job.attempt == leader.attempt]
-        by_rank = sorted(jobs, key=lambda job: -job.first_rank)
 
         def is_current(pod: PodView) -> bool:
-            owner = next(job for job in by_rank if job.first_rank <= pod.rank or job is leader)
-            return (pod.deleted_at is None and not pod.gone) or pod.created_at >= owner.pods_since
+            return (pod.deleted_at is None and not pod.gone) or pod.created_at >= _job_of(pod.rank, jobs).pods_since
 
         def with_gate(pod: PodView) -> PodView:
             was_seen = pod.rank in passed and pod.created_at <= leader.seen.pods_until
@@ -199,6 +197,9 @@ class Attempt(Struct, frozen=True):
     def suspended(self) -> bool:
         return any(job.suspended for job in self.jobs)
 
+    def job_of(self, rank: int) -> JobView:
+        return _job_of(rank, self.jobs)
+
     @property
     def members(self) -> dict[int, PodView]:
         """The newest pod of each rank."""
@@ -209,3 +210,7 @@ class Attempt(Struct, frozen=True):
         """Every rank has a pod, which was either placed or turned down."""
         answered = (pod for pod in self.members.values() if pod.scheduled_at or pod.unschedulable)
         return sum(pod.deleted_at is None for pod in answered) == self.record.nodes
+
+
+def _job_of(rank: int, jobs: Sequence[JobView]) -> JobView:
+    return max(jobs, key=lambda job: (job.first_rank <= rank, job.first_rank))

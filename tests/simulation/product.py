@@ -1,23 +1,22 @@
 """The only calls to the package's lifecycle. Each step does what the operator, the trigger or a sensor does."""
 
-import asyncio
 import copy
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from airflow_provider_trainjobs import backends
 from airflow_provider_trainjobs.backends.base import Cluster
+from airflow_provider_trainjobs.judge.cleanup import Situation, TaskState
 from airflow_provider_trainjobs.lifecycle.follow import follow
-from airflow_provider_trainjobs.lifecycle.remove import delete, remove
+from airflow_provider_trainjobs.lifecycle.remove import delete, release
 from airflow_provider_trainjobs.lifecycle.submit import submit
 from airflow_provider_trainjobs.model import identity
-from airflow_provider_trainjobs.model.diagnosis import Kind, Problem
-from airflow_provider_trainjobs.model.outcome import Goal, Outcome
+from airflow_provider_trainjobs.model.diagnosis import ExplainedError, Kind, Problem, Trouble
+from airflow_provider_trainjobs.model.outcome import Goal
+from airflow_provider_trainjobs.model.plan import Site
+from airflow_provider_trainjobs.model.record import Claim
 from airflow_provider_trainjobs.render.manifests import Submission
 from airflow_provider_trainjobs.render.validate import plan_job
-
-_NEVER_RETRIED = (Kind.INVALID, Kind.FORBIDDEN)
-_OUT_OF_REACH = (Kind.UNREACHABLE, Kind.UNAUTHORIZED)
 
 
 @dataclass
@@ -74,74 +73,70 @@ class Process:
 
 
 async def start(process):
-    task, job = process.task, None
+    task = process.task
     if task.finished:
         return await resume(process, *task.finished)
-    async with process.connect() as backend:
-        try:
-            spec, plan = plan_job(task.arguments, backend.site)
-            detached = task.until != "finished"
-            submission = Submission(spec, plan, task.owner, task.try_number, detached, secret_values={"TOKEN": "hush"})
-            job = await submit(backend, submission, process.say)
-            if task.deferrable:
-                return End("deferred", job)
-            outcome = await follow(backend, job, Goal(task.until), process, in_charge=True)
-        except Problem as problem:
-            if problem.kind not in _OUT_OF_REACH:
-                with suppress(Problem):
-                    await remove(backend, task.owner.labels, up_to_try=task.try_number)
-            return _end(job, Outcome(diagnosis=problem.diagnosis, undecided=True))
-        return await _wind_up(process, backend, job, outcome)
+
+    async def prepare():
+        spec, plan = plan_job(task.arguments, Site())
+        detached = task.until != "finished"
+        return Submission(spec, plan, task.owner, task.try_number, detached, secret_values={"TOKEN": "hush"})
+
+    try:
+        async with process.connect() as backend:
+            job = await submit(backend, task.owner, task.try_number, prepare, process.say)
+    except ExplainedError as error:
+        decided = isinstance(error, Problem)
+        await _release(process, task.owner.labels, decided)
+        return End("red" if decided else "retry", None, str(error))
+    if task.deferrable:
+        return End("deferred", job)
+    return await resume(process, job, await run_trigger(process, job))
 
 
 async def run_trigger(process, job):
-    return await _follow(process, job, in_charge=True)
+    return await _follow(process, job, Claim(process.task.try_number))
 
 
-async def resume(process, job, event):
-    async with process.connect() as backend:
-        return await _wind_up(process, backend, job, event)
-
-
-async def run_sensor(process, job):
-    return _end(job, await _follow(process, job, in_charge=False))
-
-
-async def tear_down(process, job):
-    async with process.connect() as backend:
-        try:
-            await delete(backend, job, process.say, wait=True)
-        except Problem as problem:
-            return None if problem.kind in _OUT_OF_REACH else End("red", job, str(problem))
-    return End("green", job)
-
-
-async def _follow(process, job, *, in_charge):
-    while True:
-        try:
-            async with process.connect(shared=process.task.deferrable) as backend:
-                return await follow(backend, job, Goal(process.task.until), process, in_charge=in_charge)
-        except Problem as problem:
-            if problem.kind not in _OUT_OF_REACH:
-                return Outcome(diagnosis=problem.diagnosis, undecided=True)
-        await asyncio.sleep(5)
-
-
-async def _wind_up(process, backend, job, outcome):
+async def resume(process, job, outcome):
     task, end = process.task, _end(job, outcome)
-    if end.state == "retry" or (end.state == "green" and task.until != "finished"):
+    if end.state == "green" and task.until != "finished":
         return end
     if end.state == "green":
         task.finished = (job, outcome)
-    with suppress(Problem):
-        await remove(backend, {identity.JOB_LABEL: job}, up_to_try=task.try_number)
-        if outcome.diagnosis and outcome.diagnosis.kind is Kind.LOST:
-            await backend.delete_orphans(job)
+    await _release(process, {identity.JOB_LABEL: job}, decided=True)
+    if outcome.diagnosis and outcome.diagnosis.kind is Kind.LOST:
+        with suppress(Trouble):
+            async with process.connect() as backend:
+                await backend.delete_orphans(job)
     return end
+
+
+async def run_sensor(process, job):
+    return _end(job, await _follow(process, job, None))
+
+
+async def tear_down(process, job):
+    with suppress(Trouble):
+        async with process.connect() as backend:
+            await delete(backend, job, process.say, wait=True)
+            return End("green", job)
+    return None
+
+
+async def _follow(process, job, claim):
+    async with process.connect(shared=process.task.deferrable) as backend:
+        return await follow(backend, job, Goal(process.task.until), process, claim=claim)
+
+
+async def _release(process, labels, decided):
+    situation = Situation(TaskState.ENDING, decided, retries_left=True, try_number=process.task.try_number)
+    with suppress(Trouble):
+        async with process.connect() as backend:
+            await release(backend, labels, situation)
 
 
 def _end(job, outcome):
     if not (diagnosis := outcome.diagnosis):
         return End("green", job, result=outcome.result_json, result_unread=outcome.result_unread)
-    retried = outcome.undecided and diagnosis.kind not in _NEVER_RETRIED
-    return End("retry" if retried else "red", job, f"{diagnosis.kind}: {diagnosis.summary}")
+    return End("red", job, f"{diagnosis.kind}: {diagnosis.summary}")

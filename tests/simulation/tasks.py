@@ -51,7 +51,7 @@ class Tasks:
         while not (event := await self._in_process("triggerer", task, partial(product.run_trigger, job=job))):
             await self._pause()
         await self._pause()
-        return await self._in_process("worker", task, partial(product.resume, job=job, event=event))
+        return await self._in_process("worker", task, partial(product.resume, job=job, outcome=event))
 
     async def _run_sensor(self, job, until):
         task = product.Task(until=until, deferrable=self._random.random() < 0.5)

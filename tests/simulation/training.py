@@ -58,7 +58,7 @@ class Process:
         self._cluster, self._workload, self._random = node.cluster, node.cluster.workload, node.cluster.random
         self.has_left = self.finished_by_itself = False
         self._at_rendezvous = self._crashing = False
-        self._container = None
+        self._container, self._stopped_at = None, ""
 
     @property
     def is_training(self):
@@ -92,6 +92,7 @@ class Process:
             self._print("Traceback (most recent call last):", '  File "train.py", line 7, in <module>', str(error))
             code = 1
         except _StoppedError:
+            self._stopped_at = clock.now()
             # Without the entry script, a program that has saved its checkpoint may well exit 0.
             code, stopped = 143 if wrapped else self._workload.exit_code_when_stopped, "signal"
         finally:
@@ -174,5 +175,5 @@ class Process:
         self._cluster.changes.announce()
 
     def _message(self, began, stopped, result=""):
-        header = f"trainjob/1 began={began} ended={clock.now()} stopped={stopped} oom_kills=0"
-        return f"{header} result={len(result) or -1}\n{result}"
+        header = f"trainjob/1 began={began} ended={clock.now()} stopped={stopped} stopped_at={self._stopped_at}"
+        return f"{header} oom_kills=0 result={len(result) or -1}\n{result}"

@@ -11,7 +11,7 @@ from airflow_provider_trainjobs.backends.base import Cluster
 from airflow_provider_trainjobs.backends.kubernetes.api import Api, ApiError
 from airflow_provider_trainjobs.backends.kubernetes.informer import Informer
 from airflow_provider_trainjobs.backends.kubernetes.resources import list_all
-from airflow_provider_trainjobs.model.diagnosis import Problem as RefusalError
+from airflow_provider_trainjobs.model.diagnosis import Trouble
 from tests.simulation import boundary, clock
 from tests.simulation.api_server import watch_line
 from tests.simulation.boundary import Reply, refusal
@@ -108,17 +108,17 @@ def test_passing_trouble_is_retried(method, trouble):
 @pytest.mark.parametrize(
     ("method", "answer", "kind"),
     [
-        ("POST", refusal(400, "BadRequest"), "invalid"),
-        ("POST", refusal(422, "Invalid"), "invalid"),
-        ("POST", refusal(403, "Forbidden", "admission webhook denied the request"), "invalid"),
-        ("POST", ZERO_QUOTA, "invalid"),
+        ("POST", refusal(400, "BadRequest"), "refused"),
+        ("POST", refusal(422, "Invalid"), "refused"),
+        ("POST", refusal(403, "Forbidden", "admission webhook denied the request"), "refused"),
+        ("POST", ZERO_QUOTA, "refused"),
         ("POST", MISSING_RIGHT, "forbidden"),
         ("GET", MISSING_RIGHT, "forbidden"),
     ],
 )
 def test_a_lasting_refusal_is_not_retried(method, answer, kind):
     server = Server(answer, OK)
-    with pytest.raises(RefusalError) as caught:
+    with pytest.raises(Trouble) as caught:
         server.request(method)
     error = caught.value
     assert error.kind == kind
@@ -139,7 +139,7 @@ def test_an_expected_status_is_raised_at_once():
 
 def test_a_server_that_stays_down_is_unreachable_after_ten_minutes_of_paced_tries():
     server = Server(refusal(503))
-    with pytest.raises(RefusalError) as caught:
+    with pytest.raises(Trouble) as caught:
         server.request("GET")
     error = caught.value
     assert error.kind == "unreachable"
@@ -179,7 +179,7 @@ def test_refused_credentials_are_renewed_and_the_new_ones_kept(mocker, answer):
 
 def test_credentials_that_stay_refused_are_reported_within_a_minute():
     server = Server(refusal(401, "Unauthorized"))
-    with pytest.raises(RefusalError) as caught:
+    with pytest.raises(Trouble) as caught:
         server.request("GET")
     error = caught.value
     assert error.kind == "unauthorized"
@@ -250,15 +250,15 @@ def test_a_silent_watch_is_replaced_soon_after_its_bookmark_is_due():
     assert 60 < server.times[2] < 90
 
 
-def test_a_right_that_was_never_there_is_a_problem():
+def test_a_right_that_was_never_there_is_a_refusal():
     informer, _ = inform(Server(MISSING_RIGHT))
-    error = informer.problem
+    error = informer.refusal
     assert error.kind == "forbidden"
     assert not informer.synced
 
 
 def test_a_right_that_goes_away_is_only_mentioned():
     informer, _ = inform(Server(page(pod("a")), watch(), MISSING_RIGHT))
-    assert informer.problem is None
+    assert informer.synced
     assert "list pods" in informer.trouble
     assert list(informer.items) == ["a"]

@@ -6,11 +6,11 @@ import subprocess
 import pytest
 
 from airflow_provider_trainjobs import Paddle, XGBoost
-from airflow_provider_trainjobs.frameworks.base import script
 from airflow_provider_trainjobs.model.diagnosis import Problem
 from airflow_provider_trainjobs.model.fields import MAX_STRING_BYTES
 from airflow_provider_trainjobs.model.identity import Owner
 from airflow_provider_trainjobs.model.plan import Site
+from airflow_provider_trainjobs.pod import scripts
 from airflow_provider_trainjobs.render.environment import exports
 from airflow_provider_trainjobs.render.manifests import Submission, render
 from airflow_provider_trainjobs.render.validate import plan_job
@@ -167,14 +167,14 @@ def test_legacy_paddle_keeps_the_users_job_name():
 
 
 def test_only_its_own_endpoint_begins_with_a_paddle_pods_address():
-    [hook] = script("paddle-own-address.sh").values()
+    [hook] = scripts("paddle-own-address.sh").values()
     env = {"TRAINJOB_POD_IP": "10.0.0.1", "PADDLE_TRAINERS_ENDPOINTS": "10.0.0.1:7,10.0.0.12:7,10.0.0.2:7"}
     listed = shell(f"{hook}\ntj_before_command; echo $PADDLE_TRAINERS_ENDPOINTS", **env)
     assert listed == "10.0.0.1:7,012.0.0.12:7,10.0.0.2:7\n"
 
 
 def test_xgboosts_task_ids_sort_as_text_in_the_order_of_the_nodes():
-    [hook] = script("xgboost-tracker.sh").values()
+    [hook] = scripts("xgboost-tracker.sh").values()
     env = {"TRAINJOB_PYTHON": "true", "DMLC_NUM_WORKER": "12", "DMLC_TASK_ID": "9", "TRAINJOB_NODE_RANK": "9"}
     assert shell(f"{hook}\ntj_before_command; echo $DMLC_TASK_ID", **env) == "09\n"
 

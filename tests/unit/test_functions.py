@@ -119,7 +119,7 @@ def test_an_argument_that_is_not_json_is_named():
         ({"framework": "torch", "gpus_per_node": "8"}, "python3 -m torch.distributed.run"),
         ({"framework": "torch", "nodes": (1, 2)}, "python3 -m torch.distributed.run"),
         ({"framework": "jax", "gpus_per_node": 8}, "python3"),
-        ({"framework": "horovod", "namespace": "a"}, "mpirun python3"),
+        ({"framework": "horovod"}, "mpirun python3"),
         ({"framework": "torch", "command": ["/opt/python"]}, "/opt/python"),
     ],
 )

@@ -2,7 +2,7 @@
 
 import pytest
 
-from airflow_provider_trainjobs.judge import last_words
+from airflow_provider_trainjobs.judge import log_analysis
 
 SHUT_DOWN = "[0] [MPI rank 0]: horovod.common.exceptions.HorovodInternalError: Horovod has been shut down."
 
@@ -29,7 +29,7 @@ SHUT_DOWN = "[0] [MPI rank 0]: horovod.common.exceptions.HorovodInternalError: H
     ],
 )
 def test_the_rank_or_host(output, rank, host):
-    words = last_words.read(output.splitlines())
+    words = log_analysis.read(output.splitlines())
     assert (words.mpi.rank, words.mpi.host) == (rank, host)
     assert words.bystander == (output.startswith(SHUT_DOWN) and rank is None)
 
@@ -37,4 +37,4 @@ def test_the_rank_or_host(output, rank, host):
 def test_the_excerpt_is_the_first_raising_ranks_traceback_alone():
     own = ["[MPI rank 2]: Traceback (most recent call last):", "[MPI rank 2]: ValueError: corrupt"]
     lines = [own[0], "step 7", f"[1,2]<stderr>:{own[1]}", "[MPI rank 0]: OSError: later", *["-" * 74] * 20]
-    assert last_words.read(lines).excerpt == tuple(own)
+    assert log_analysis.read(lines).excerpt == tuple(own)

@@ -149,6 +149,11 @@ class Objects:
         except ApiError:
             summary = f"{kind[1]} {metadata['name']} exists already and belongs to someone else. It was left untouched."
             raise Problem(Kind.NAME_TAKEN, summary, remedy="each try has names of its own, so try again.") from None
+        except Trouble as trouble:
+            if trouble.kind is not Kind.REFUSED:
+                raise
+            # It is the patch that was refused, and not the object, which exists.
+            raise Trouble(Kind.UNREACHABLE, trouble.line) from None
         if claimed is None:
             raise Problem(Kind.LOST, f"its {kind[1]} {metadata['name']} was deleted from the cluster.")
         return claimed
