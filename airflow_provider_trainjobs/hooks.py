@@ -10,7 +10,6 @@ from airflow.sdk.configuration import conf
 
 from airflow_provider_trainjobs.arguments.assembly import Origin, assemble
 from airflow_provider_trainjobs.backends.base import Backend
-from airflow_provider_trainjobs.backends.concurrency import together
 from airflow_provider_trainjobs.errors import error_for, typed_errors
 from airflow_provider_trainjobs.judge import cleanup
 from airflow_provider_trainjobs.judge.cleanup import Situation, TaskState
@@ -134,7 +133,7 @@ class TrainJobHook(BaseHook):
             return cleanup.state_of_task(await airflow_calls.task_state(airflow_calls.TaskKey.of(owner)))
 
         async def run(backend: Backend, _: JobReference) -> Sequence[object]:
-            jobs = await sweep(backend, installation, lambda records: together(map(state_of, records)), dry_run=dry_run)
+            jobs = await sweep(backend, installation, state_of, dry_run=dry_run)
             return jobs + await sweep_orphans(backend, installation, dry_run=dry_run)
 
         return list(msgspec.to_builtins(self._run(run)))

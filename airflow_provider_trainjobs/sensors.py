@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from airflow.sdk import BaseSensorOperator, PokeReturnValue, XComArg
+from airflow.sdk.bases.operator import TriggerFailureReason
 from airflow.sdk.configuration import conf
 
 from airflow_provider_trainjobs.errors import typed_errors
@@ -45,6 +46,12 @@ class _TrainJobSensor(BaseSensorOperator):
     def execute_complete(self, context: Context, event: dict[str, Any]) -> Any:
         run = self._begin(context)
         return run.conclude(outcome) if (outcome := run.outcome_in(event)) else self._defer()
+
+    def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
+        if next_method == "__fail__" and (next_kwargs or {}).get("error") != TriggerFailureReason.TRIGGER_TIMEOUT:
+            self.log.warning("The trigger has failed, so the sensor waits in the worker. %s", next_kwargs)
+            return super().execute(context)
+        return super().resume_execution(next_method, next_kwargs, context)
 
     def poke(self, context: Context) -> PokeReturnValue:
         """In poke mode, one poke watches until the timeout, so nothing waits for poke_interval."""

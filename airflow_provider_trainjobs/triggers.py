@@ -35,7 +35,7 @@ class TrainJobTrigger(BaseTrigger):
     async def run(self) -> AsyncIterator[TriggerEvent]:
         outcome = await (await import_off_the_loop(_WORK)).outcome_of(self)
         self._fired = True
-        yield TriggerEvent({"job": self.job, "goal": self.goal, "outcome": outcome, "try_number": self.try_number})
+        yield TriggerEvent({"job": self.job, "goal": self.goal, "outcome": outcome})
 
     async def on_kill(self) -> None:
         if self._fired or self.try_number is None:

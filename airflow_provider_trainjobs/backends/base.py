@@ -52,9 +52,6 @@ class Feed(Protocol):
     async def changed(self, timeout: float | None) -> None:
         """Returns when there may be news since the last snapshot, or after `timeout` seconds."""
 
-    def wake(self) -> None:
-        """Ends the current or the next `changed`."""
-
 
 class Backend(ABC):
     """Every method may be repeated safely, and rides out passing faults. The rest raise Trouble.
@@ -88,7 +85,7 @@ class Backend(ABC):
 
     @abstractmethod
     async def objects(self, leader: JobView) -> list[Manifest] | None:
-        """An attempt's objects as stored, Secrets without their data, or None if any has gone."""
+        """An attempt's objects as stored, Secrets without their data, or None if one that it needs has gone."""
 
     @abstractmethod
     async def secret_data(self, leader: JobView) -> Mapping[str, str]:

@@ -92,7 +92,9 @@ def restarts_after(diagnosis: Diagnosis, attempt: Attempt, now: float) -> int | 
         return None
     if diagnosis.kind is Kind.CROWDED_OUT:
         return leader.restarts
-    began = max((pod.running_since or now for pod in attempt.members.values()), default=leader.started_at or now)
+    # An elastic job's other nodes come and go.
+    pods = [pod for rank, pod in attempt.members.items() if rank == 0 or not attempt.record.min_nodes]
+    began = max((pod.running_since or now for pod in pods), default=leader.started_at or now)
     used = 0 if now - began >= _LONG_ATTEMPT_SECONDS else leader.restarts
     return used + 1 if used < attempt.record.max_restarts else None
 

@@ -1,5 +1,6 @@
 """Whether to leave, keep or remove a job. Tasks, triggers, the hook and the sweep all ask here."""
 
+import math
 from enum import Enum
 
 from msgspec import Struct
@@ -10,6 +11,7 @@ from airflow_provider_trainjobs.model.snapshot import Snapshot
 NO_STATE = "none"  # The task was cleared, or the scheduler has reset it.
 MISSING = "missing"  # Airflow has answered, and knows no such task.
 _UNSUCCESSFUL = ("failed", "skipped", "upstream_failed", "removed", "restarting")  # A clear sets "restarting".
+_IN_LINE_SECONDS = 15
 
 
 class Fate(Enum):
@@ -70,12 +72,14 @@ def state_after_sigterm(state: str | None) -> TaskState:
     return {"running": TaskState.ENDING, MISSING: TaskState.ENDED}.get(state or "") or state_of_task(state)
 
 
-def state_after_trigger_kill(state: str | None, goal: Goal) -> TaskState:
-    """Airflow kills a trigger after a cancel or a clear, but also when another triggerer has taken it over.
+def state_after_trigger_kill(state: str | None, goal: Goal, seconds_since: float = math.inf) -> TaskState:
+    """Airflow kills a trigger after a cancel or a clear, but also when its task was woken by another.
 
-    A task that is about to run was cleared, or was woken by that other triggerer. Its job is then obsolete or over,
-    unless the task waited only for the job's start.
+    A task that is about to run will see to its job. One that stays in line was cleared or has a job that is over,
+    unless it waited only for the job's start. Its old job may hold the very room that it is in line for.
     """
-    if state in (NO_STATE, MISSING) or (state in ("scheduled", "queued") and goal is Goal.FINISHED):
+    if state in ("scheduled", "queued") and goal is Goal.FINISHED:
+        return TaskState.ENDED if seconds_since >= _IN_LINE_SECONDS else TaskState.UNKNOWN
+    if state in (NO_STATE, MISSING):
         return TaskState.ENDED
-    return state_of_task(state)
+    return state_of_task(state, submit_only=goal is not Goal.FINISHED)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from airflow_provider_trainjobs.judge.endings import ended_at
 from airflow_provider_trainjobs.judge.queueing import shortage
 from airflow_provider_trainjobs.model.diagnosis import Diagnosis, Kind
 from airflow_provider_trainjobs.model.snapshot import Attempt, EventView, PodView, Surroundings
@@ -54,10 +55,10 @@ def assess(attempt: Attempt, through: set[int], around: Surroundings | None, now
     enough_placed = len(placed) >= (attempt.record.min_nodes or attempt.record.nodes) and 0 not in ranks
     if worst.for_room and not enough_placed:
         return Wait(detail, for_room=True)
-    changes = [pod.deleted_at or pod.created_at for pod in attempt.pods]
+    changes = [pod.deleted_at or ended_at(pod) for pod in attempt.pods]
     changes += [now if job.resuming else job.started_at or job.created_at for job in attempt.jobs]
     # The clock starts over whenever a node gets room, and when an elastic job loses one.
-    since = max(queued_until, *changes, *placed)
+    since = max(queued_until, attempt.leader.seen.queued_until, *changes, *placed)
     limit = attempt.record.startup_timeout
     if now < since + limit:
         return Wait(detail, recheck_at=since + limit)

@@ -7,6 +7,8 @@ from airflow_provider_trainjobs.judge.termination_message import termination_of
 from airflow_provider_trainjobs.model.record import Seen, ranks_in, spans_of
 from airflow_provider_trainjobs.model.snapshot import Attempt, JobView, PodView
 
+_LONG_WAIT_SECONDS = 10
+
 
 def counted_ranks(attempt: Attempt) -> set[int]:
     """The Jobs' own count of pods that exited 0, which outlives the pods."""
@@ -46,7 +48,8 @@ def has_succeeded(attempt: Attempt, finished: set[int]) -> bool:
         finishers = {pod.rank for pod in attempt.pods if _round_of(pod) == last_round and succeeded(pod)}
         return len(finishers) >= int(last_round.rpartition("/")[2])
     started = _started_nodes(attempt, leader)
-    return all(map(succeeded, started)) and len(started) >= (attempt.record.min_nodes or 0)
+    enough = len(started) >= (attempt.record.min_nodes or 0)
+    return enough and all(map(succeeded, started)) and not vanished_ranks(attempt)
 
 
 def cannot_succeed(attempt: Attempt) -> bool:
@@ -58,21 +61,24 @@ def cannot_succeed(attempt: Attempt) -> bool:
         return False
     if _round_of(leader):
         return not any(pod.running_since and pod.live and not is_interrupted(pod) for pod in attempt.pods)
-    return any(is_failed_spare(pod) or is_interrupted(pod) for pod in _started_nodes(attempt, leader))
+    ended_badly = (is_failed_spare(pod) or is_interrupted(pod) for pod in _started_nodes(attempt, leader))
+    return any(ended_badly) or bool(vanished_ranks(attempt))
 
 
-def news_to_record(attempt: Attempt) -> Seen | None:
+def news_to_record(attempt: Attempt, queued_until: float = 0) -> Seen | None:
     """What this watcher sees and a later one might not. None if the Job's annotation says it all."""
     recorded, members = attempt.leader.seen, attempt.members.values()
     passed = [pod for pod in members if pod.past_gate]
     known = ranks_in(recorded.past_gate)
     new_pods = [pod for pod in passed if pod.live and (pod.rank not in known or pod.created_at > recorded.pods_until)]
     finished = {pod.rank for pod in members if succeeded(pod)} - _ranks_with_telling_exit_codes(attempt)
-    if not new_pods and finished <= ranks_in(recorded.finished):
+    waited_long = queued_until > max(recorded.queued_until, attempt.leader.created_at) + _LONG_WAIT_SECONDS
+    if not (new_pods or waited_long) and finished <= ranks_in(recorded.finished):
         return None
     return replace(
         recorded,
         pods_until=max((pod.created_at for pod in passed), default=0),
+        queued_until=max(queued_until, recorded.queued_until),
         past_gate=spans_of({pod.rank for pod in passed}),
         finished=spans_of(finished | ranks_in(recorded.finished)),
     )

@@ -55,6 +55,7 @@ class Evidence:
             await together(map(halt, found.to_halt))
             await self._feed.snapshot(surroundings=snapshot.surroundings is not None)
             await self._feed.changed(min(left, 1))
+            await asyncio.sleep(len(attempt.pods) / 200)  # A large job's changes gather, as each look costs more.
             snapshot = await self._feed.fresh_snapshot()
         return None
 

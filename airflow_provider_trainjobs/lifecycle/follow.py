@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 from collections.abc import Awaitable
 from typing import TypeVar
 
@@ -9,10 +10,10 @@ from msgspec.structs import replace
 
 from airflow_provider_trainjobs.backends.base import Backend, Feed
 from airflow_provider_trainjobs.backends.concurrency import together
-from airflow_provider_trainjobs.judge import success
 from airflow_provider_trainjobs.judge.blame import restarts_after
 from airflow_provider_trainjobs.judge.endings import succeeded
 from airflow_provider_trainjobs.judge.result import wrote_result
+from airflow_provider_trainjobs.judge.success import news_to_record
 from airflow_provider_trainjobs.judge.verdict import LOST, Verdict, judge
 from airflow_provider_trainjobs.lifecycle.evidence import Evidence
 from airflow_provider_trainjobs.lifecycle.history import HistoryKeeper, Reporter
@@ -33,6 +34,7 @@ T = TypeVar("T")
 _SLOW_START_SECONDS = 4
 _PAUSE_SECONDS = 5
 _WRITE_SECONDS = 30
+_MASK_SECONDS = 60  # Between tries to read the job's Secret.
 _LOOK_AGAIN_SECONDS = 0.5  # As a rule, the feed brings the change sooner.
 _POLL_SECONDS = 3  # for starting pods to get their addresses
 
@@ -65,7 +67,7 @@ class _Follower:
         self._poll_until = backend.now() + _POLL_SECONDS if poll_once else None
         self._peers, self._queueing = Peers(backend), Queueing(backend)
         self._logs, self._evidence = LogForwarder(backend, keeper), Evidence(backend, feed, keeper)
-        self._has_mask = self._wants_events = False
+        self._wants_events, self._mask_due = False, 0.0
         self._unrecorded: dict[str, Ending] = {}  # by the leader's uid
         self._wake_at: list[float | None] = []
         if claim and not keeper.history.state:  # The job may have waited for this try to complete it.
@@ -101,8 +103,10 @@ class _Follower:
             return self._failed(LOST)
         if self._goal is Goal.SUBMITTED and verdict == Verdict(State.FAILED):
             return Outcome()  # Whoever waits for the job will restart it, or say why it failed.
-        if not self._has_mask:
-            self._keeper.mask, self._has_mask = await mask_for(self._backend, attempt, self._reporter.secret), True
+        if self._backend.now() >= self._mask_due:
+            self._keeper.mask = await mask_for(self._backend, attempt, self._reporter.secret)
+            self._mask_due = self._backend.now() + _MASK_SECONDS if self._keeper.mask.is_guess else math.inf
+        self._wake_at.append(self._mask_due if self._keeper.mask.is_guess else None)
         self._keeper.observe(attempt, self._backend.now())
         if await self._take_over(snapshot, attempt):
             return self._look_again()
@@ -154,7 +158,7 @@ class _Follower:
         backend, claim = self._backend, self._claim
         if (old := snapshot.leaders[0]) is not attempt.leader:
             if await backend.objects(attempt.leader) is None:
-                await self._restart(old)
+                await self._restart(snapshot.leaders[-2])
                 return True
             if await self._if_possible(backend.delete(old)):
                 return True
@@ -172,8 +176,10 @@ class _Follower:
         if self._live_logs:
             self._logs.follow(attempt)
         self._wake_at.append(await self._if_possible(self._queueing.move(attempt, verdict, snapshot.surroundings)))
-        if (verdict.state is State.TRAINING or self._wants_events) and (seen := success.news_to_record(attempt)):
-            await self._if_possible(self._backend.record_seen(attempt.leader, seen))
+        if verdict.state is State.TRAINING or self._wants_events:  # A quick start needs one write only.
+            queued_until = self._keeper.history.queued_until if verdict.state is State.STARTING else 0
+            if seen := news_to_record(attempt, queued_until):
+                await self._if_possible(self._backend.record_seen(attempt.leader, seen))
         if self._has_reached_goal(attempt, verdict):
             return Outcome()
         if verdict.state is State.TRAINING and (limit := attempt.record.stall_timeout):

@@ -25,6 +25,8 @@ _READ_SECONDS = 15
 
 
 class Mask:
+    is_guess = False  # The values are those that Airflow has now, and the pods may hold older ones.
+
     def __init__(self, secrets: Iterable[str] = (), *, also_in_text: Iterable[str] = ()) -> None:
         forms = _forms(secrets)
         self._in_results, self._in_text = _pattern(forms), _pattern(forms | _forms(also_in_text))
@@ -61,7 +63,9 @@ async def mask_for(backend: Backend, attempt: Attempt, look_up: LookUp) -> Mask:
         encoded = stored.get(secret_key(name))
         value = await look_up(source) if encoded is None else base64.b64decode(encoded).decode(errors="replace")
         (allowed_in_results if source.get("field") in _FIELDS_ALLOWED_IN_RESULTS else secrets).append(value or "")
-    return Mask(secrets, also_in_text=allowed_in_results)
+    mask = Mask(secrets, also_in_text=allowed_in_results)
+    mask.is_guess = bool(sources and not stored)
+    return mask
 
 
 def _forms(secrets: Iterable[str]) -> set[str]:

@@ -31,7 +31,8 @@ async def release(backend: Backend, labels: Mapping[str, str], situation: Situat
                 only_as_seen = not situation.deletion_ordered
                 changes += [backend.delete(each, if_unchanged=only_as_seen) for each in job.jobs if not each.deleting]
             elif fate is Fate.KEEP and attempt:
-                changes.append(backend.keep(attempt.leader, attempt.record.keep_failed_for))
+                running = [backend.halt(each) for each in job.jobs if not each.halted]
+                changes += running or [backend.keep(attempt.leader, attempt.record.keep_failed_for)]
         if not await together(changes):
             return fates
     raise Trouble(Kind.UNREACHABLE, "The API server keeps answering a delete with a conflict.")

@@ -1,6 +1,6 @@
 """Removes what was left behind when none of the task's own code could run."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 
 from msgspec import Struct
 
@@ -13,7 +13,7 @@ from airflow_provider_trainjobs.model import identity
 from airflow_provider_trainjobs.model.record import Record
 from airflow_provider_trainjobs.model.snapshot import Snapshot
 
-StatesOf = Callable[[Sequence[Record]], Awaitable[list[TaskState]]]
+StateOf = Callable[[Record], Awaitable[TaskState]]
 
 _STATE_WORDS = {TaskState.UNKNOWN: "is in an unknown state", TaskState.CONTINUING: "is unfinished"}
 _KEPT = "it is kept for debugging, and expires by itself"
@@ -25,13 +25,13 @@ class Finding(Struct, frozen=True):
     reason: str
 
 
-async def sweep(backend: Backend, installation: str, states_of: StatesOf, *, dry_run: bool = False) -> list[Finding]:
+async def sweep(backend: Backend, installation: str, state_of: StateOf, *, dry_run: bool = False) -> list[Finding]:
     # The jobs are read before the states, so a job that a new try submits meanwhile is not among them.
     jobs = (await backend.find(_labels(installation), with_pods=False)).by_job()
     attempts = {name: attempt for name, job in jobs.items() if (attempt := job.latest_attempt()) and not job.unreadable}
-    states = await states_of([attempt.record for attempt in attempts.values()])
 
-    async def visit(name: str, job: Snapshot, state: TaskState) -> Finding:
+    async def visit(name: str, job: Snapshot) -> Finding:
+        state = await state_of(attempts[name].record)
         leader, owner = attempts[name].leader, "its DAG run" if attempts[name].record.detached else "its task"
         situation = Situation(state, try_number=leader.try_number)
         fate = cleanup.decide(situation, job, can_expire=not backend.site.local)
@@ -43,7 +43,7 @@ async def sweep(backend: Backend, installation: str, states_of: StatesOf, *, dry
             return Finding(name, False, f"{owner} {_STATE_WORDS[state]}")
         return Finding(name, fate is Fate.REMOVE, f"{owner} has ended" if fate is Fate.REMOVE else "a new try has it")
 
-    findings = await together(visit(name, jobs[name], state) for name, state in zip(attempts, states, strict=True))
+    findings = await together(visit(name, jobs[name]) for name in attempts)
     unreadable = [(job.job, job.unreadable) for each in jobs.values() for job in each.jobs if job.unreadable]
     return findings + [Finding(name, False, f"its record {why}") for name, why in dict(unreadable).items()]
 

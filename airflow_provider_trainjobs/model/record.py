@@ -95,6 +95,7 @@ class Seen(Struct, frozen=True, omit_defaults=True):
     past_gate: str = ""
     finished: str = ""
     succeeded: bool = False
+    queued_until: float = 0  # It waited until then for room, or for a watcher to complete its objects.
 
 
 class Claim(Struct, frozen=True):

@@ -158,23 +158,24 @@ def installation_id() -> str:
 
 async def task_state(task: TaskKey) -> str | None:
     """The state of the task's present try, or None if that cannot be learnt."""
+    # In one answer, index 1 of a mapped task `train` could not be told from a task `train_1`.
+    subject = (task.dag_id, task.task_id if task.map_index >= 0 else None)
     try:
-        return (await ask_together(_task_states, task.dag_id, task))[task]
+        return (await ask_together(_task_states, subject, task))[task]
     except Exception as error:
         log.info("The state of task %s in run %s of %s is unknown: %r", task.task_id, task.run_id, task.dag_id, error)
         return None
 
 
-def _task_states(dag_id: str, *tasks: TaskKey) -> dict[TaskKey, str]:
+def _task_states(subject: tuple[str, str | None], *tasks: TaskKey) -> dict[TaskKey, str]:
     from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 
-    run_ids, task_ids = list({task.run_id for task in tasks}), list({task.task_id for task in tasks})
+    dag_id, mapped_task = subject
+    only: dict[str, Any] = {"task_ids": [mapped_task]} if mapped_task else {"map_index": -1}
+    run_ids = list({task.run_id for task in tasks})
     by_run: dict[str, Any] = {}
     for first in range(0, len(run_ids), _RUNS_A_REQUEST):
-        only = task_ids if len(task_ids) <= _RUNS_A_REQUEST else None
-        by_run |= RuntimeTaskInstance.get_task_states(
-            dag_id, task_ids=only, run_ids=run_ids[first : first + _RUNS_A_REQUEST]
-        )
+        by_run |= RuntimeTaskInstance.get_task_states(dag_id, run_ids=run_ids[first : first + _RUNS_A_REQUEST], **only)
 
     def state_of(task: TaskKey) -> str:
         name = task.task_id if task.map_index < 0 else f"{task.task_id}_{task.map_index}"

@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import Coroutine, Mapping
 from typing import Any, TypeVar
 
-from airflow.sdk.exceptions import AirflowFailException, AirflowTaskTimeout
+from airflow.sdk.exceptions import AirflowTaskTimeout
 
 from airflow_provider_trainjobs.errors import TrainJobInterruptedError, error_for
 from airflow_provider_trainjobs.judge import cleanup
 from airflow_provider_trainjobs.judge.cleanup import Fate, Situation, TaskState
 from airflow_provider_trainjobs.lifecycle.remove import release
 from airflow_provider_trainjobs.model import identity
-from airflow_provider_trainjobs.model.diagnosis import ExplainedError, Problem, Trouble
+from airflow_provider_trainjobs.model.diagnosis import Problem, Trouble
 from airflow_provider_trainjobs.model.snapshot import Snapshot
 from airflow_provider_trainjobs.model.target import JobReference, Target
 from airflow_provider_trainjobs.runtime.airflow_calls import TaskKey, task_state
@@ -51,21 +51,21 @@ class TaskCleanup(Interruptible):
         except (AirflowTaskTimeout, KeyboardInterrupt):
             self._operator.log.info("%s", FATE_WORDS[self.let_go(TaskState.ENDED)])
             raise
-        except ExplainedError as explained:
-            error = error_for(explained.diagnosis)
-            retried = not isinstance(error, AirflowFailException)
-            self.let_go(TaskState.ENDING, decided=isinstance(explained, Problem), retried=retried)
-            raise error from None
+        except Problem as problem:
+            self.let_go(TaskState.ENDING, decided=True)
+            raise error_for(problem.diagnosis) from None
+        except Trouble as trouble:  # That is no verdict, so any job is left to the next try or the clear-up.
+            raise error_for(trouble.diagnosis) from None
         except Exception:
             self.let_go(TaskState.ENDING)
             raise
 
-    def let_go(self, task: TaskState, *, decided: bool = False, retried: bool = True) -> Fate | None:
-        return Background(self.release(task, decided=decided, retried=retried)).result()
+    def let_go(self, task: TaskState, *, decided: bool = False) -> Fate | None:
+        return Background(self.release(task, decided=decided)).result()
 
-    async def release(self, task: TaskState, *, decided: bool = False, retried: bool = True) -> Fate | None:
+    async def release(self, task: TaskState, *, decided: bool = False) -> Fate | None:
         """None if there is no job, or it is out of reach."""
-        situation = Situation(task, decided, retried and self.has_retry_left, self._ti.try_number)
+        situation = Situation(task, decided, self.has_retry_left, self._ti.try_number)
         if not self._jobs:
             return None
         if cleanup.decide(situation, Snapshot()) is Fate.LEAVE:

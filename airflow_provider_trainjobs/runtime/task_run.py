@@ -117,7 +117,8 @@ class TaskRun:
             await submit_job(backend, owner, self._claim, lambda: _valid(assembled).arguments, log, detached=detached)
         )
         await self._memory.remember(job)
-        await ask(self._ti.xcom_push, REFERENCE_KEY, job.as_dict())
+        with suppress(Trouble):  # The task itself goes by its memory.
+            await ask(self._ti.xcom_push, REFERENCE_KEY, job.as_dict())
         await clear_up_beside(backend, owner, log)
         return job
 

@@ -40,8 +40,10 @@ async def release_job(trigger: Any) -> None:
 
 
 async def _task_state(trigger: Any) -> TaskState:
-    for pause in _STATE_PAUSES if trigger.task_instance else ():
+    for asked, pause in enumerate(_STATE_PAUSES if trigger.task_instance else (), start=1):
         await asyncio.sleep(pause)
-        if state := await airflow_calls.task_state(airflow_calls.TaskKey.of(trigger.task_instance)):
-            return cleanup.state_after_trigger_kill(state, Goal(trigger.goal))
+        state = await airflow_calls.task_state(airflow_calls.TaskKey.of(trigger.task_instance))
+        found = cleanup.state_after_trigger_kill(state, Goal(trigger.goal), sum(_STATE_PAUSES[:asked]))
+        if found is not TaskState.UNKNOWN:
+            return found
     return TaskState.UNKNOWN

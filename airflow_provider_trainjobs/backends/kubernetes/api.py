@@ -110,6 +110,8 @@ class Api:
                     if refusal.code == 401 and self._credentials is using:
                         self._credentials = None
                     raise refusal
+                if response.headers.get("Content-Type", "").startswith("text/html"):  # A gateway's own page.
+                    raise ApiError(502, await response.read())
                 self._note_clock(response.headers.get("Date"))
                 yield response
         except aiohttp.ClientConnectorCertificateError as error:

@@ -14,7 +14,7 @@ from airflow_provider_trainjobs.backends.kubernetes import resources
 from airflow_provider_trainjobs.backends.kubernetes.api import Api
 from airflow_provider_trainjobs.backends.kubernetes.informer import Informer
 from airflow_provider_trainjobs.model import identity
-from airflow_provider_trainjobs.model.diagnosis import Kind, Trouble
+from airflow_provider_trainjobs.model.diagnosis import Kind
 from airflow_provider_trainjobs.model.snapshot import EventView, JobView, Line, PodView, Snapshot, Surroundings
 
 _WAKE_BATCH = 25
@@ -135,8 +135,7 @@ class HubFeed:
             for informer in self._hub.main:
                 # With the right to list but not to watch, the informer goes on by listing.
                 if (refusal := informer.refusal) and (refusal.kind is Kind.UNAUTHORIZED or not informer.synced):
-                    found = refusal.diagnosis
-                    raise Trouble(refusal.kind, found.summary, details=found.details, remedy=found.remedy)
+                    raise refusal.with_traceback(None)
             if all(each.synced for each in self._hub.main) and (not surroundings or self._hub.surroundings([])):
                 return self._completed(list(self._hub.jobs.get(self._job, {}).values()), self._cached_pods())
             await self.changed(_SLOW_LIST_SECONDS)

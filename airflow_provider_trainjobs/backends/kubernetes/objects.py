@@ -29,6 +29,8 @@ _OWNED_KINDS = (
     ("scheduling.volcano.sh/v1beta1", "PodGroup"),
     ("scheduling.x-k8s.io/v1alpha1", "PodGroup"),
 )
+# An administrator may delete these from a running job, as to let a drain through. A restart does without them.
+_DISPENSABLE_KINDS = {"PodDisruptionBudget", "NetworkPolicy"}
 # A RoleBinding is checked against its Role. No pod starts without the ConfigMap, so none starts in a half-made set.
 _STAGES = {"RoleBinding": 1, "ConfigMap": 2}
 
@@ -65,8 +67,10 @@ class Objects:
             return {"apiVersion": version, "kind": kind, "metadata": metadata}
 
         owned = leader.record.objects if leader.record else ()
-        found = await together(read(*each) for each in ((*resources.JOB, leader.name), *owned))
-        return None if None in found else list(filter(None, found))
+        wanted = [(*resources.JOB, leader.name), *owned]
+        found = await together(read(*each) for each in wanted)
+        missing = {kind for (_, kind, _), stored in zip(wanted, found, strict=True) if stored is None}
+        return list(filter(None, found)) if missing <= _DISPENSABLE_KINDS else None
 
     async def patch(self, kind: tuple[str, str], name: str, patch: Manifest, uid: str = "", version: str = "") -> bool:
         """False if the object has gone, or is no longer at `version`."""
