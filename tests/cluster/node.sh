@@ -89,6 +89,11 @@ run_node() {
   mount --make-rshared /
   containerd --config "$dir/containerd.toml" &
   wait_for ctr version
-  "$bin/kubelet" --config "$dir/kubelet.yaml" --kubeconfig "$run/system.conf" --node-ip "$lan.$((10 + $1))" &
-  wait
+  # A kubelet that ends is started again, as systemd would.
+  while :; do
+    "$bin/kubelet" --config "$dir/kubelet.yaml" --kubeconfig "$run/system.conf" --node-ip "$lan.$((10 + $1))" &
+    echo $! >"$dir/kubelet.pid"
+    wait $! || true
+    sleep 1
+  done
 }

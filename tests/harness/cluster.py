@@ -81,6 +81,41 @@ class Cluster:
         self._script("cluster", "plug", number)
         self.kubectl("wait", "--for", "condition=Ready", f"node/node-{number}", "--timeout", "120s")
 
+    def restart_kubelet(self, node):
+        """Return once the node's new kubelet answers. Its containers run on meanwhile."""
+        self._script("cluster", "restart-kubelet", str(node).removeprefix("node-"))
+
+    def freeze_api(self):
+        """Make every request hang. This hits everyone who shares the cluster."""
+        self._script("cluster", "freeze-api", os.getpid())
+
+    def thaw_api(self):
+        self._script("cluster", "thaw-api")
+
+    @contextlib.contextmanager
+    def frozen_api(self):
+        self.freeze_api()
+        try:
+            yield
+        finally:
+            self.thaw_api()
+
+    @contextlib.contextmanager
+    def frozen_controllers(self):
+        self._script("cluster", "freeze-controllers", os.getpid())
+        try:
+            yield
+        finally:
+            self._script("cluster", "thaw-controllers")
+
+    @contextlib.contextmanager
+    def unplugged(self, node):
+        self.unplug(node)
+        try:
+            yield
+        finally:
+            self.plug(node)
+
     def audit(self, user=None):
         """Return the API requests so far as audit events, oldest first; of one user if given."""
         self._require_local()
