@@ -60,6 +60,20 @@ def _tidy_airflow(request):
 
 
 @pytest.fixture
+def restart_with(airflow):
+    """Restarts the services that run the provider's code with more variables, until the test ends."""
+    names = ("scheduler", "triggerer")
+
+    def restart(**env):
+        with airflow.stopped(*names, env=env):
+            pass
+
+    yield restart
+    airflow.fail_unfinished_runs()
+    restart()
+
+
+@pytest.fixture
 def add_connection(request, monkeypatch):
     """Defines a connection for this process and, if the test uses it, for the real Airflow."""
 

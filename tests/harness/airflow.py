@@ -4,6 +4,7 @@ with Airflow(env={"AIRFLOW__TRAINJOBS__BACKEND": "local"}, venv=".venv-3.3") as 
     run = airflow.trigger(airflow.add_dag_file("dags/ddp_daily.py")).wait()
 """
 
+import contextlib
 import hashlib
 import json
 import shutil
@@ -107,6 +108,30 @@ class Airflow:
     def restart(self, name, sig=signal.SIGTERM, env=None):
         self.stop(name, sig)
         self.start(name, env)
+
+    @contextlib.contextmanager
+    def stopped(self, *names, env=None):
+        """Stop services, and start them again afterwards, side by side and with `env` added."""
+        for name in names:
+            self.stop(name)
+        try:
+            yield
+        finally:
+            since = datetime.now(UTC)
+            for name in names:
+                self.services.start(name, env)
+            for name in names:
+                self._wait_ready(name, since)
+
+    def edit_dag(self, dag_id, old, new):
+        """Replace text in a DAG's file, and return once that is parsed."""
+        dag = self.api("GET", f"dags/{dag_id}")
+        source = Path(dag["fileloc"]).read_text()
+        assert old in source
+        (self.home / "staged").write_text(source.replace(old, new))
+        (self.home / "staged").rename(dag["fileloc"])
+        self.api("PUT", f"parseDagFile/{dag['file_token']}")
+        wait_until(lambda: new in self.api("GET", f"dagSources/{dag_id}")["content"], f"the edit of {dag_id}")
 
     def add_dag(self, source):
         """Add a DAG from its source, and return its id once it is parsed. Different sources need different ids."""

@@ -96,6 +96,11 @@ class Run:
         params = {"map_index": map_index, "stringify": False, "deserialize": False}
         return (self.airflow.api("GET", path, params=params, missing_ok=True) or {}).get("value")
 
+    def xcoms(self, task_id):
+        """Return every XCom of a task, by key."""
+        entries = self.airflow.api("GET", f"{self.path}/taskInstances/{task_id}/xcomEntries")["xcom_entries"]
+        return {entry["key"]: self.xcom(task_id, entry["key"]) for entry in entries}
+
     def mark(self, state, task_id=None, map_index=-1):
         """Mark a task, or the run, "failed" or "success"."""
         if task_id is None:

@@ -9,6 +9,10 @@ BUSYBOX = "localhost/busybox:1"
 TRAIN = "localhost/train:1"
 MODES = ("blocking", "deferred")
 UNTIL_TOLD = "until [ -e /trainjob/scratch/go ]; do sleep 0.5; done\n"
+# For jobs with `shared_folder`. One file lets all their pods go on, with no help from a kubelet.
+UNTIL_GO = "until [ -e /out/go ]; do sleep 0.5; done\n"
+ATTEMPT_AS_RESULT = "echo $TRAINJOB_ATTEMPT >$TRAINJOB_RESULT_FILE\n"
+SECOND_ATTEMPT_ENDS = f"[ $TRAINJOB_ATTEMPT != 1 ] || {UNTIL_TOLD}{ATTEMPT_AS_RESULT}"
 _INDEX = "batch.kubernetes.io/job-completion-index"
 
 
@@ -116,3 +120,50 @@ def finish(namespace, pods):
     """Let pods that run UNTIL_TOLD go on."""
     for pod in pods.values():
         namespace.kubectl("exec", pod["metadata"]["name"], "--", "touch", "/trainjob/scratch/go")
+
+
+def uids(pods):
+    return {pod["metadata"]["uid"] for pod in pods.values()}
+
+
+def machine_by_rank():
+    """Arguments that put node 0 of every such job on one machine and node 1 on the other, while both answer."""
+    labels = {"placed": "by-rank"}
+    term = {"labelSelector": {"matchLabels": labels}, "mismatchLabelKeys": [_INDEX]}
+    rule = {"weight": 100, "podAffinityTerm": {**term, "topologyKey": "kubernetes.io/hostname"}}
+    apart = {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [rule]}}
+    return {"labels": labels, "pod_patch": {"spec": {"affinity": apart}}}
+
+
+def held_until_go(folder):
+    """Arguments that keep a job's pods in an init container until the folder has a file named go."""
+    wait = {"name": "wait", "image": BUSYBOX, "command": ["sh", "-c", f"trap 'exit 143' TERM; {UNTIL_GO}"]}
+    wait["volumeMounts"] = [{"name": "signals", "mountPath": "/out"}]
+    volume = {"name": "signals", "hostPath": {"path": str(folder)}}
+    return {"pod_patch": {"spec": {"initContainers": [wait], "volumes": [volume]}}}
+
+
+def shared_folder(folder):
+    """Arguments that mount a folder of this machine at /out."""
+    return {"volumes": {"/out": {"hostPath": {"path": str(folder)}}}}
+
+
+def assert_green(run, tasks, timeout=120, try_number=1):
+    """Wait for all the tasks to end, so that a failure shows how each of them did."""
+    ended = {task: run.wait_task(task, {"success", "failed"}, timeout) for task in tasks}
+    found = {task: (each["state"], each["try_number"]) for task, each in ended.items()}
+    assert found == dict.fromkeys(tasks, ("success", try_number)), run.report()
+
+
+def error_of(run, task_id, try_number=None):
+    """The message of the exception that ended a try."""
+
+    def messages():
+        records = run.log_records(task_id, try_number)
+        return [record["error_detail"][0]["exc_value"] for record in records if record.get("error_detail")]
+
+    return wait_until(messages, f"the error of {task_id}", timeout=20, interval=0.5)[-1]
+
+
+def triggers_started(run, task_id):
+    return sum("starting" in line and "trigger" in line for line in run.log(task_id))

@@ -63,6 +63,16 @@ class Namespace:
     def pods(self):
         return self.get("pods")
 
+    def delete_pod(self, pod):
+        self.kubectl("delete", "pod", pod["metadata"]["name"], "--wait=false")
+
+    def evict(self, pod):
+        """Use the Eviction API, as a drain does."""
+        name = pod["metadata"]["name"]
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name, "namespace": self.name}}
+        path = f"/api/v1/namespaces/{self.name}/pods/{name}/eviction"
+        self.cluster.kubectl("create", "--raw", path, "--filename", "-", input=json.dumps(eviction))
+
     def audit(self):
         """Return the API requests made with this namespace's kubeconfig."""
         return self.cluster.audit(self.user)
