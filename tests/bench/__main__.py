@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 import tests.conftest  # noqa: F401 - keeps this machine's own kube context and Airflow out of reach
-from tests.bench import interfaces, scheduler, task_time, waiting
+from tests.bench import cancel, interfaces, scheduler, task_time, waiting
 from tests.harness.airflow import Airflow
 from tests.harness.cluster import open_cluster
 from tests.harness.namespace import Namespace
@@ -27,6 +27,7 @@ SECTIONS = {
     "modes": scheduler.modes,
     "backfill": scheduler.backfill,
     "live-logs": scheduler.live_logs,
+    "cancel": cancel.many_deferred_tasks,
 }
 
 
