@@ -9,7 +9,7 @@ BIN := .venv/bin
 PINS := tests/constraints.txt
 SHELL_SCRIPTS = $(shell git ls-files '*.sh'; git grep -nIE '^.!.*[/ ](ba|da)?sh$$' | awk -F: '$$2 == 1 {print $$1}')
 
-.PHONY: install browser lint unit e2e all-tests test test-all bench demo demo-cluster pins
+.PHONY: install browser lint unit e2e all-tests test test-all bench soak demo demo-cluster pins
 .NOTPARALLEL:
 
 install: .venv/.installed .venv/.torch
@@ -64,6 +64,10 @@ test-all:
 
 bench: install
 	tests/cluster/with-cluster $(BIN)/python -m tests.bench
+
+# SOAK_MINUTES (30) and SOAK_SEED (1) set its length and its schedule of faults.
+soak: .venv/.installed
+	tests/cluster/with-cluster $(BIN)/python -m tests.soak
 
 demo: install
 	$(BIN)/python -m tests.harness.demo local

@@ -1,0 +1,1 @@
+"""Real training for a long time, under faults. `make soak` runs it."""
