@@ -162,8 +162,10 @@ class TrainJobOperator(BaseOperator):
         TrainingLink().push(context["ti"])
         return self._begin(context).start()
 
-    def defer_for(self, job: dict[str, Any], try_number: int, deadline: float | None, timeout: timedelta | None) -> Any:
-        trigger = TrainJobTrigger(job, str(self.wait_until), try_number, deadline=deadline)
+    def defer_for(
+        self, job: dict[str, Any], goal: Goal, try_number: int, deadline: float | None, timeout: timedelta | None
+    ) -> Any:
+        trigger = TrainJobTrigger(job, goal.value, try_number, deadline=deadline)
         return self.defer(trigger=trigger, method_name="execute_complete", timeout=timeout)
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> Any:

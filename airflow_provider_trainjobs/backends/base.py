@@ -52,6 +52,9 @@ class Feed(Protocol):
     async def changed(self, timeout: float | None) -> None:
         """Returns when there may be news since the last snapshot, or after `timeout` seconds."""
 
+    def wake(self) -> None:
+        """Ends the current or the next `changed`."""
+
 
 class Backend(ABC):
     """Every method may be repeated safely, and rides out passing faults. The rest raise Trouble.

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from airflow_provider_trainjobs.model import identity, record
-from airflow_provider_trainjobs.model.record import FORMAT, HALTED_DEADLINE_SECONDS, Ending, Record, Seen
+from airflow_provider_trainjobs.model.record import FORMAT, HALTED_DEADLINE_SECONDS, Ending, Record, Seen, ranks_in
 from airflow_provider_trainjobs.model.snapshot import EventView, Exit, JobView, PodView, QuotaView
 from airflow_provider_trainjobs.model.spec import TRAINER
 
@@ -169,6 +169,8 @@ def job_view(job: Resource) -> JobView | None:
 def _with_annotations(view: JobView, marks: _Annotations) -> JobView:
     if marks.description and (written := msgspec.json.decode(marks.description, type=_Format).format) > FORMAT:
         return replace(view, unreadable=f"has format {written}, from a newer release of this provider")
+    seen = msgspec.json.decode(marks.seen, type=Seen)
+    ranks_in(f"{seen.past_gate},{seen.finished}")  # Raises here rather than in the judge.
     is_held = marks.held_until and view.suspended and not view.kueue_queue
     return replace(
         view,
@@ -179,7 +181,7 @@ def _with_annotations(view: JobView, marks: _Annotations) -> JobView:
         held_until=float(marks.held_until) if is_held else None,
         ending=msgspec.json.decode(marks.ending, type=Ending) if marks.ending else None,
         previous_ending=msgspec.json.decode(marks.previous_ending, type=Ending) if marks.previous_ending else None,
-        seen=msgspec.json.decode(marks.seen, type=Seen),
+        seen=seen,
         kept=bool(marks.kept),
     )
 

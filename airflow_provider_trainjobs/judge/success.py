@@ -2,7 +2,13 @@
 
 from msgspec.structs import replace
 
-from airflow_provider_trainjobs.judge.endings import ended_at, is_failed_spare, is_interrupted, succeeded
+from airflow_provider_trainjobs.judge.endings import (
+    ended_at,
+    is_failed_spare,
+    is_interrupted,
+    is_own_failure,
+    succeeded,
+)
 from airflow_provider_trainjobs.judge.termination_message import termination_of
 from airflow_provider_trainjobs.model.record import Seen, ranks_in, spans_of
 from airflow_provider_trainjobs.model.snapshot import Attempt, JobView, PodView
@@ -41,7 +47,9 @@ def has_succeeded(attempt: Attempt, finished: set[int]) -> bool:
     if attempt.leader.seen.succeeded:
         return True
     if not attempt.record.reports_rounds:
-        return finished.issuperset(attempt.record.deciding_ranks)
+        # In an elastic job of release 0.1 only node 0 decides, but another's failure still counts.
+        crashed = attempt.record.min_nodes and any(map(is_own_failure, attempt.pods))
+        return finished.issuperset(attempt.record.deciding_ranks) and not crashed
     if not (leader := _finished_leader(attempt)):
         return False
     if last_round := _round_of(leader):

@@ -95,9 +95,7 @@ class Evidence:
         """None if some log cannot be read: silence on the way is not silence in the job."""
         pods = [pod for pod in attempt.members.values() if pod.live and pod.past_gate]
         times = []
-        for pod, tail in zip(
-            pods, await together(self._tail(pod, 1, with_start_mark=True) for pod in pods), strict=True
-        ):
+        for pod, tail in zip(pods, await together(self._tail(pod, 1, with_marks=True) for pod in pods), strict=True):
             if tail is None:
                 return None
             if tail:
@@ -123,9 +121,9 @@ class Evidence:
         if lines or pod.uid not in self._tails or self._tails[pod.uid] is None:
             self._tails[pod.uid] = None if lines is None else [text for _, text in lines]
 
-    async def _tail(self, pod: PodView, count: int, *, with_start_mark: bool = False) -> list[tuple[str, str]] | None:
+    async def _tail(self, pod: PodView, count: int, *, with_marks: bool = False) -> list[tuple[str, str]] | None:
         if pod.unreachable or pod.gone:
             return None
         container, hide = pod.exit.container if pod.exit else TRAINER, self._keeper.mask.text
         async with self._turns:
-            return await tail_of(self._backend, pod, container, count, hide, with_start_mark=with_start_mark)
+            return await tail_of(self._backend, pod, container, count, hide, with_marks=with_marks)

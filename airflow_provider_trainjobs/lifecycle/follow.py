@@ -17,6 +17,7 @@ from airflow_provider_trainjobs.judge.success import news_to_record
 from airflow_provider_trainjobs.judge.verdict import LOST, Verdict, judge
 from airflow_provider_trainjobs.lifecycle.evidence import Evidence
 from airflow_provider_trainjobs.lifecycle.history import HistoryKeeper, Reporter
+from airflow_provider_trainjobs.lifecycle.logs.end_marks import EndMarks
 from airflow_provider_trainjobs.lifecycle.logs.forwarder import LogForwarder
 from airflow_provider_trainjobs.lifecycle.masking import mask_for
 from airflow_provider_trainjobs.lifecycle.peers import Peers
@@ -66,7 +67,8 @@ class _Follower:
         self._live_logs = goal is Goal.FINISHED and not poll_once
         self._poll_until = backend.now() + _POLL_SECONDS if poll_once else None
         self._peers, self._queueing = Peers(backend), Queueing(backend)
-        self._logs, self._evidence = LogForwarder(backend, keeper), Evidence(backend, feed, keeper)
+        self._end_marks = EndMarks(backend, feed.wake)
+        self._logs, self._evidence = LogForwarder(backend, keeper, self._end_marks), Evidence(backend, feed, keeper)
         self._wants_events, self._mask_due = False, 0.0
         self._unrecorded: dict[str, Ending] = {}  # by the leader's uid
         self._wake_at: list[float | None] = []
@@ -94,6 +96,7 @@ class _Follower:
                 await self._feed.changed(soonest and max(0.01, soonest - self._backend.now()))
         finally:
             await self._logs.stop()
+            await self._end_marks.stop()
 
     async def _step(self) -> Outcome | None:
         snapshot, verdict = await self._look()
@@ -118,6 +121,10 @@ class _Follower:
 
     async def _look(self) -> tuple[Snapshot, Verdict]:
         snapshot = await self._feed.snapshot(surroundings=self._wants_events)
+        # Only the job's own task goes by the marks. It removes the job, so nobody finds it still running afterwards.
+        ahead = self._end_marks.added_to(snapshot) if self._claim else None
+        if ahead and (verdict := self._judge(ahead)).state is State.SUCCEEDED:
+            return ahead, verdict
         verdict = self._judge(snapshot)
         wanted = self._needs_surroundings(snapshot.latest_attempt(), verdict)
         if wanted != self._wants_events:
@@ -175,6 +182,8 @@ class _Follower:
         self._wake_at += [verdict.recheck_at, self._keeper.enter(verdict.state, verdict.detail, now)]
         if self._live_logs:
             self._logs.follow(attempt)
+            if self._claim:
+                self._end_marks.listen(attempt)
         self._wake_at.append(await self._if_possible(self._queueing.move(attempt, verdict, snapshot.surroundings)))
         if verdict.state is State.TRAINING or self._wants_events:  # A quick start needs one write only.
             queued_until = self._keeper.history.queued_until if verdict.state is State.STARTING else 0

@@ -1,6 +1,6 @@
 # shellcheck shell=sh disable=SC2154
 # Tells the watcher how this node ended, through the termination message, which judge/termination_message.py reads,
-# and through a line in the log for a large result.
+# and through marks in the log, which lifecycle/logs/lines.py takes out.
 
 tj_note_file=${TRAINJOB_NOTE_FILE:-/dev/termination-log}
 
@@ -23,6 +23,8 @@ tj_count_oom_kills() {
   done
 }
 
+tj_result_in_hex() { [ "$tj_size" -lt 0 ] || od -An -v -tx1 "$TRAINJOB_RESULT_FILE" | tr -d ' \n'; }
+
 tj_finish() {
   tj_code=$1 tj_size=-1
   # Saving a checkpoint and exiting 0 is not finishing, and torchrun's 1 is not a crash.
@@ -31,14 +33,21 @@ tj_finish() {
     tj_size=$(($(wc -c <"$TRAINJOB_RESULT_FILE")))
   fi
   tj_count_oom_kills
+  tj_note="trainjob/1 began=$tj_began ended=$tj_ended stopped=$tj_stopped stopped_at=$tj_stopped_at"
+  tj_note="$tj_note oom_kills=$tj_oom_kills result=$tj_size${tj_extra_fields:+ $tj_extra_fields}"
   {
-    echo "trainjob/1 began=$tj_began ended=$tj_ended stopped=$tj_stopped stopped_at=$tj_stopped_at" \
-      "oom_kills=$tj_oom_kills result=$tj_size $tj_extra_fields"
+    echo "$tj_note"
     [ "$tj_size" -lt 0 ] || [ "$tj_size" -gt 1500 ] || cat "$TRAINJOB_RESULT_FILE"
   } >"$tj_note_file"
   # A termination message is small, and smaller still when the pod has many containers.
   if [ "$tj_size" -gt 500 ] && [ "$tj_size" -le "$tj_max_result_bytes" ]; then
-    printf 'trainjob-result/1 %s\n' "$(od -An -v -tx1 "$TRAINJOB_RESULT_FILE" | tr -d ' \n')"
+    printf 'trainjob-result/1 %s\n' "$(tj_result_in_hex)"
+  fi
+  # Not after a long line, which the runtime stores in parts: a line on the other stream could land between them.
+  if [ "$tj_code:$tj_stopped:$tj_elastic" = 0::0 ] && [ "$tj_size" -le 1500 ]; then
+    tj_note="$tj_note hex=$(tj_result_in_hex 2>/dev/null)"
+    echo "trainjob-end/1 $tj_attempt/$TRAINJOB_NODE_RANK out $tj_note"
+    echo "trainjob-end/1 $tj_attempt/$TRAINJOB_NODE_RANK err $tj_note" >&2
   fi
   exit "$tj_code"
 }

@@ -46,6 +46,7 @@ def config_content(spec: JobSpec, plan: Plan, layout: Layout) -> dict[str, Any]:
 
 def _job_script(spec: JobSpec, plan: Plan, layout: Layout) -> str:
     settings = {
+        "tj_attempt": layout.attempt,
         "tj_nodes": plan.nodes,
         "tj_roles": " ".join(f"{role.name}:{role.count}" for role in plan.roles),
         "tj_needed": 1 if plan.min_nodes else plan.nodes,

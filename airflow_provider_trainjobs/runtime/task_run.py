@@ -73,7 +73,8 @@ class TaskRun:
 
     @property
     def _goal(self) -> Goal:
-        return Goal(str(self._operator.wait_until))
+        # An invalid one is reported with the other arguments, unless there is a job to take over.
+        return next((goal for goal in Goal if goal == self._operator.wait_until), Goal.FINISHED)
 
     @property
     def _seconds_left(self) -> float | None:
@@ -136,7 +137,9 @@ class TaskRun:
             )
         left = self._seconds_left
         timeout = None if left is None else timedelta(seconds=left + _DEFERRAL_MARGIN_SECONDS)
-        return self._operator.defer_for(job.as_dict(), self._claim.try_number, self._claim.deadline, timeout)
+        return self._operator.defer_for(
+            job.as_dict(), self._goal, self._claim.try_number, self._claim.deadline, timeout
+        )
 
     def _finish(self, job: JobReference, outcome: Outcome) -> Any:
         self.cleanup.cover(job)

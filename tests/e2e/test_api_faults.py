@@ -186,14 +186,12 @@ def test_a_missing_right_is_named_and_leaves_nothing(airflow, make_namespace):
         for resource, space in spaces.items()
     }
     run = start(airflow, spaces["pods"], **tasks)
-    for resource in ("poddisruptionbudgets", "pods", "pods/log"):
-        end = failure(run, resource.replace("/", "_"))
-        assert (
-            f"TrainJobAccessError: Airflow's Kubernetes identity lacks the right to {lacking[resource]} {resource}."
-            in end
-        )
-    run.wait_task("events")
-    assert any("right to list events" in line for line in run.log("events"))
+    named = "TrainJobAccessError: Airflow's Kubernetes identity lacks the right to create poddisruptionbudgets."
+    assert named in failure(run, "poddisruptionbudgets")
+    # A job that could be created is not lost to a right that only its watcher lacks.
+    for resource in ("pods", "pods/log", "events"):
+        run.wait_task(task := resource.replace("/", "_"))
+        assert any(f"right to {lacking[resource]} {resource}" in line for line in run.log(task))
     for space in spaces.values():
         space.assert_empty()
     with pytest.raises(TrainJobAccessError, match="create poddisruptionbudgets"):

@@ -1,6 +1,5 @@
 """Ranks that fail, stall or are disrupted, blocking and deferred."""
 
-import json
 import re
 
 import pytest
@@ -92,13 +91,6 @@ def test_declared_exit_codes_and_stalls(airflow, namespace):
     namespace.assert_empty()
 
 
-def evict(namespace, pod):
-    name = pod["metadata"]["name"]
-    body = json.dumps({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}})
-    path = f"/api/v1/namespaces/{namespace.name}/pods/{name}/eviction"
-    namespace.kubectl("create", "--raw", path, "--filename", "-", input=body)
-
-
 def test_a_disruption_restarts_the_whole_group_without_an_airflow_retry(airflow, namespace):
     # Exiting 0 on SIGTERM, as after a checkpoint, must not pass for success.
     script = f"""
@@ -112,9 +104,9 @@ def test_a_disruption_restarts_the_whole_group_without_an_airflow_retry(airflow,
     for mode in MODES:
         victim = training_pods(namespace, run, f"deleted_{mode}")[1]
         with pytest.raises(RuntimeError, match="disruption budget"):
-            evict(namespace, victim)
+            namespace.evict(victim)
         namespace.kubectl("delete", "pod", victim["metadata"]["name"], "--wait=false")
-        evict(namespace, training_pods(namespace, run, f"evicted_{mode}")[1])
+        namespace.evict(training_pods(namespace, run, f"evicted_{mode}")[1])
     tasks = [f"{cause}_{mode}" for cause in ("deleted", "evicted") for mode in MODES]
     for task in tasks:
         finish(namespace, training_pods(namespace, run, task, attempt=2))

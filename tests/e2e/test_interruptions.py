@@ -16,6 +16,8 @@ from tests.harness.dags import (
     shell,
     start,
     training_pods,
+    triggers_started,
+    uids,
 )
 from tests.harness.waiting import wait_until
 
@@ -28,14 +30,6 @@ COUNTING = """
 
 def counted(run):
     return [int(line.split()[-1]) for line in run.log("train") if line.startswith("[node 0] line")]
-
-
-def triggers_started(run):
-    return sum("starting" in line and "trigger" in line for line in run.log("train"))
-
-
-def uids(pods):
-    return {pod["metadata"]["uid"] for pod in pods.values()}
 
 
 def checkpointing(folder, name):
@@ -86,13 +80,13 @@ def test_an_event_about_another_job_does_not_end_the_task(airflow, namespace, tm
                 once = __import__("pathlib").Path({str(tmp_path / "once")!r})
                 if not once.exists():
                     once.touch()
-                    event = {{**event, "try_number": 0, "job": {{**event["job"], "name": "of-an-earlier-try"}}}}
+                    event = {{**event, "job": {{**event["job"], "name": "of-an-earlier-try"}}}}
                 return super().execute_complete(context, event)
 
         Misaddressed(task_id="train", deferrable=True, **{shell("echo 7 >$TRAINJOB_RESULT_FILE", nodes=1)!r})
     """
     run = start(airflow, namespace, body).wait()
-    assert any("news of another job" in line for line in run.log("train"))
+    assert any("no news of its own job" in line for line in run.log("train"))
     assert run.xcom("train") == 7
     namespace.assert_empty()
 
@@ -150,7 +144,7 @@ def test_a_triggerer_restart_keeps_the_pods_and_every_log_line_once(airflow, nam
     pods = training_pods(namespace, run, "train")
     run.wait_log("train", "line 10")
     airflow.restart("triggerer")
-    wait_until(lambda: triggers_started(run) > 1, "the trigger", 120)
+    wait_until(lambda: triggers_started(run, "train") > 1, "the trigger", 120)
     assert uids(pods_of(namespace, run, "train")) == uids(pods)
     finish(namespace, pods)
     run.wait()
@@ -175,7 +169,7 @@ def test_another_triggerer_takes_the_job_over(airflow, namespace, how):
             process.suspend()
         if not frozen:
             airflow.stop("triggerer")
-        wait_until(lambda: triggers_started(run) > 1, "the hand-over", 120)
+        wait_until(lambda: triggers_started(run, "train") > 1, "the hand-over", 120)
         for process in frozen:
             process.resume()
         run.wait_log("train", f"line {counted(run)[-1] + 50}")  # time for the first to learn that it has lost the job

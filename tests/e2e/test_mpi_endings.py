@@ -167,7 +167,6 @@ def test_with_nobody_watching_workers_end_with_the_launcher(namespace, options, 
         namespace.kubectl(
             "exec", launcher["metadata"]["name"], "--", "sh", "-c", f"echo {ending} >/tmp/code", check=False
         )
-    # Less than the 36 s after which a worker would conclude the same from DNS.
     await_no_running_pod(namespace, timeout=33)
     [status] = by_node(namespace)[0]["status"]["containerStatuses"]
     assert status["state"]["terminated"]["exitCode"] == (137 if ending == "killed" else int(ending))

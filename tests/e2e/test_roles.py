@@ -2,12 +2,11 @@
 
 import contextlib
 import json
-from datetime import datetime, timedelta
 
 import pytest
 
 from airflow_provider_trainjobs import Paddle, Role, TrainJobFailedError
-from tests.harness.dags import BUSYBOX, TRAIN, pods_of_job, python, shell, start
+from tests.harness.dags import BUSYBOX, python, shell, start
 from tests.harness.frameworks import PATIENCE, result_of, submitted
 from tests.harness.waiting import wait_until
 
@@ -55,58 +54,29 @@ def test_each_role_has_its_own_image_command_resources_and_count(airflow, namesp
     namespace.assert_empty(PATIENCE)
 
 
-@pytest.mark.parametrize(
-    ("own", "jobs"), [({}, 1), pytest.param({"memory_per_node": "48Mi"}, 2, marks=pytest.mark.slow)], ids=["one", "two"]
-)
-def test_helpers_end_with_nobody_watching(namespace, own, jobs):
-    with submitted(namespace, **shell(REPORT, roles={"ps": Role(command=SERVE, nodes=2, **own)})) as (hook, job):
-        assert len(namespace.get("jobs")) == jobs
+def test_helpers_in_the_same_job_end_with_nobody_watching(namespace):
+    with submitted(namespace, **shell(REPORT, roles={"ps": Role(command=SERVE, nodes=2)})) as (hook, job):
+        assert len(namespace.get("jobs")) == 1
         wait_for_every_pod_to_end(namespace)
         assert hook.wait(job) == [2, 2]
 
 
-@pytest.mark.slow
-def test_a_helper_in_its_own_job_outlasts_a_long_training_and_ends_after_a_failed_one(namespace):
-    roles = {"ps": Role(command=SERVE, memory_per_node="48Mi")}
-    with submitted(namespace, **shell("sleep 100; exit 3", nodes=1, roles=roles)) as (hook, job):
-        [last] = wait_until(lambda: len(pods := running(namespace)) == 1 and pods, "one to end", PATIENCE, interval=2)
-        assert "-ps-" in last
-        wait_for_every_pod_to_end(namespace)
-        with pytest.raises(TrainJobFailedError, match="node 0 exited with code 3"):
-            hook.wait(job)
-
-
-@pytest.mark.parametrize("ending", ["succeeds", pytest.param("fails", marks=pytest.mark.slow)])
-def test_nodes_of_other_jobs_hear_how_a_node_ended(namespace, ending):
-    """The master outlives a worker that succeeds, and not one that fails. Nobody watches."""
-    lasts = "sleep 8; echo 1 >$TRAINJOB_RESULT_FILE" if ending == "succeeds" else "exec sleep 3600"
-    roles = {
-        "master": Role(command=["sh", "-c", lasts], memory_per_node="64Mi"),
-        "ps": Role(command=SERVE, memory_per_node="48Mi"),
-    }
-    job = shell(f"sleep 3; exit {3 * (ending == 'fails')}", nodes=1, image=TRAIN, roles=roles)
-    with submitted(namespace, **job) as (hook, job):
+def test_a_failure_in_one_job_stops_the_nodes_of_the_others(namespace):
+    roles = {"master": Role(command=SERVE, memory_per_node="64Mi"), "ps": Role(command=SERVE, memory_per_node="48Mi")}
+    with submitted(namespace, **shell("sleep 3; exit 3", nodes=1, roles=roles)) as (hook, job):
         assert len(namespace.get("jobs")) == 3
+        with pytest.raises(TrainJobFailedError, match="node 1 exited with code 3"):
+            hook.wait(job)
         wait_for_every_pod_to_end(namespace)
-        pods = pods_of_job(namespace, job)
-        ends = [pods[rank]["status"]["containerStatuses"][0]["state"]["terminated"] for rank in (0, 2)]
-        master_end, helper_end = (datetime.fromisoformat(end["finishedAt"]) for end in ends)
-        assert helper_end - master_end < timedelta(seconds=30)  # DNS alone would take longer to be believed
-        note = ends[1]["message"]
-        assert f"stopped={'leader' if ending == 'succeeds' else 'peer'}" in note
-        if ending == "succeeds":
-            assert hook.wait(job) == 1
-        else:
-            with pytest.raises(TrainJobFailedError, match="node 1 exited with code 3"):
-                hook.wait(job)
 
 
 @pytest.mark.slow
-def test_a_helper_with_args_alone_ends_with_nobody_watching(namespace):
-    job = {"framework": "torch", "image": ENTRYPOINT, "args": ["sleep", "15"], "grace_period": 1}
+def test_a_helper_with_args_alone_is_stopped_by_whoever_waits(namespace):
+    job = {"framework": "torch", "image": ENTRYPOINT, "args": ["sleep", "5"], "grace_period": 1}
     roles = {"ps": Role(args=SERVE, memory_per_node="48Mi")}
     with submitted(namespace, **job, roles=roles) as (hook, job):
         assert len(namespace.get("jobs")) == 2
+        hook.wait(job)
         wait_for_every_pod_to_end(namespace)
         assert hook.status(job)["state"] == "succeeded"
 

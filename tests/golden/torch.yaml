@@ -230,7 +230,9 @@ data:
     pretrain-train-bba6245f16-a1-1.pretrain-train-bba6245f16-a1 slots=8
 
     '
-  job.sh: 'tj_nodes=2
+  job.sh: 'tj_attempt=pretrain-train-bba6245f16-a1
+
+    tj_nodes=2
 
     tj_roles=worker:2
 

@@ -1,9 +1,15 @@
 """The entry script's marks in a pod's log."""
 
 import asyncio
+from types import SimpleNamespace
 
+import pytest
+
+from airflow_provider_trainjobs.lifecycle.logs.end_marks import EndMarks
 from airflow_provider_trainjobs.lifecycle.logs.lines import lines_of
+from airflow_provider_trainjobs.model.snapshot import PodView, Snapshot
 
+POD = PodView(name="job-a2-1-abcde", uid="uid", job="job", attempt=2, rank=1, created_at=0)
 NOTE = "trainjob/1 began=1 ended=2 stopped= oom_kills=0 result=2"
 
 
@@ -29,3 +35,22 @@ def test_marks_are_taken_out_and_the_words_before_them_stay():
 def test_text_that_resembles_a_mark_stays_text():
     lines = ["see trainjob-log/1", "trainjob-end/1 is a mark", "trainjob-result/1 holds hex"]
     assert shown(*lines) == lines
+
+
+@pytest.mark.parametrize(
+    ("lines", "ended"),
+    [
+        ([end("out"), end("err")], True),
+        ([end("out"), end("out")], False),
+        ([end("out", "job-a1/1"), end("err", "job-a1/1")], False),
+        ([end("out", "job-a2/0"), end("err", "job-a2/0")], False),
+        ([end("out", result=""), end("err", result="")], False),
+    ],
+    ids=["both streams", "one stream twice", "an earlier attempt's", "another node's", "without its result"],
+)
+def test_a_node_has_ended_when_both_its_streams_say_so(lines, ended):
+    marks = EndMarks(SimpleNamespace(now=lambda: 5), lambda: None)
+    for line in lines:
+        marks.hear(POD, line)
+    ahead = marks.added_to(Snapshot([], [POD]))
+    assert (ahead and ahead.pods[0].exit.message) == (f"{NOTE}\n42" if ended else None)

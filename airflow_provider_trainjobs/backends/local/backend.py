@@ -177,6 +177,9 @@ class _PollingFeed:
     async def changed(self, timeout: float | None) -> None:
         await asyncio.sleep(_POLL_SECONDS)
 
+    def wake(self) -> None:
+        """The next poll is soon enough."""
+
 
 def _refuse_cluster_secrets(objects: Sequence[Manifest]) -> None:
     own = objects[0]["metadata"]["labels"][identity.JOB_LABEL]

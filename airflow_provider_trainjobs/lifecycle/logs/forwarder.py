@@ -9,7 +9,8 @@ from datetime import datetime
 from airflow_provider_trainjobs.backends.base import Backend, LogUnavailableError
 from airflow_provider_trainjobs.backends.concurrency import together
 from airflow_provider_trainjobs.lifecycle.history import HistoryKeeper
-from airflow_provider_trainjobs.lifecycle.logs.lines import START_MARK, lines_of
+from airflow_provider_trainjobs.lifecycle.logs.end_marks import EndMarks
+from airflow_provider_trainjobs.lifecycle.logs.lines import START_MARK, is_mark, lines_of
 from airflow_provider_trainjobs.model.snapshot import Attempt, PodView
 from airflow_provider_trainjobs.model.spec import TRAINER
 
@@ -25,8 +26,8 @@ _HAND_OVER_SECONDS = 5
 
 
 class LogForwarder:
-    def __init__(self, backend: Backend, keeper: HistoryKeeper) -> None:
-        self._backend, self._keeper = backend, keeper
+    def __init__(self, backend: Backend, keeper: HistoryKeeper, end_marks: EndMarks) -> None:
+        self._backend, self._keeper, self._end_marks = backend, keeper, end_marks
         self._streams: dict[str, asyncio.Task[None]] = {}
         self._budget, self._budget_at = float(BURST_LINES), (0.0, 0.0)
         self._flooded: set[str] = set()
@@ -91,7 +92,7 @@ class LogForwarder:
         chunks = self._backend.log(pod, TRAINER, since=cursor, tail=allowance or None, follow=follow)
         count, read_at = 0, math.inf
         from_the_start = shown and not cursor and attempt.record.role_by_rank[pod.rank].wrapped
-        async with aclosing(lines_of(chunks, self._keeper.mask.text, with_start_mark=True)) as lines:
+        async with aclosing(lines_of(chunks, self._keeper.mask.text, with_marks=True)) as lines:
             async for stamp, text in lines:
                 # A log resumes to the second, so its first lines have been passed on already.
                 if cursor and stamp[:19] <= cursor[:19] and (not flooded or stamp <= cursor):
@@ -115,7 +116,9 @@ class LogForwarder:
                 if not self._spend(1 + len(text) / 500, printed_at) and count > allowance:
                     self._flooded.add(pod.uid)
                     return False
-                self._keeper.output(pod, stamp, text, shown=shown and text != START_MARK, reports=reports)
+                if marked := is_mark(text):
+                    self._end_marks.hear(pod, text)
+                self._keeper.output(pod, stamp, text, shown=shown and not marked, reports=reports)
                 if count % 50 == 0:
                     await self._keeper.catch_up()
         return True

@@ -12,11 +12,12 @@ from airflow_provider_trainjobs.model.snapshot import PodView
 
 Hide = Callable[[str], str]
 
+# The entry script's marks. Each ends a line, which the command's last output may have begun.
 START_MARK = "trainjob-log/1"
+END_MARK = "trainjob-end/1 "
 MARKS_AT_THE_END = 3
-# A mark ends a line that the command may have begun. A job that release 0.1 started also prints an end mark.
-_END_MARK = r"trainjob-end/1 \S+ (?:out|err) trainjob/1 .*"
-_MARK = re.compile(f"(?:^{START_MARK}|{_END_MARK}|{RESULT_MARKER}[0-9a-f]+)$")
+_END = END_MARK + r"\S+ (?:out|err) trainjob/1(?: \w+=\S*)+ hex=(?:[0-9a-f]{2})*"
+_MARK = re.compile(f"(?:^{START_MARK}|{_END}|{RESULT_MARKER}[0-9a-f]+)$")
 MAX_LINE_CHARACTERS = 8 * 1024
 # More than is shown, so that a secret which straddles the cut is still recognised.
 _MAX_PENDING_BYTES = 64 * 1024
@@ -25,7 +26,7 @@ _CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]
 
 
 async def lines_of(
-    chunks: AsyncGenerator[bytes], hide: Hide, *, with_start_mark: bool = False
+    chunks: AsyncGenerator[bytes], hide: Hide, *, with_marks: bool = False
 ) -> AsyncGenerator[tuple[str, str]]:
     """Yields (timestamp, text). If the stream breaks, its unfinished last line is not yielded."""
     pending = b""
@@ -33,33 +34,37 @@ async def lines_of(
         async for chunk in chunks:
             *complete, pending = (pending + chunk).split(b"\n")
             for line in complete:
-                for decoded in _decoded(line, hide, with_start_mark):
+                for decoded in _decoded(line, hide, with_marks):
                     yield decoded
             if len(pending) > _MAX_PENDING_BYTES:
                 if b"\r" in pending[-_MAX_PENDING_BYTES // 2 :]:  # a progress bar: its present state is what counts
                     pending = pending.partition(b" ")[0] + b" " + pending[-_MAX_PENDING_BYTES // 2 :]
                 pending = pending[:_MAX_PENDING_BYTES]
             await asyncio.sleep(0)
-    for decoded in _decoded(pending, hide, with_start_mark):
+    for decoded in _decoded(pending, hide, with_marks):
         yield decoded
 
 
+def is_mark(text: str) -> bool:
+    return bool(_MARK.fullmatch(text))
+
+
 async def tail_of(
-    backend: Backend, pod: PodView, container: str, count: int, hide: Hide, *, with_start_mark: bool = False
+    backend: Backend, pod: PodView, container: str, count: int, hide: Hide, *, with_marks: bool = False
 ) -> list[tuple[str, str]] | None:
     """None if the log cannot be read."""
     lines: deque[tuple[str, str]] = deque(maxlen=count)
     try:
         async with asyncio.timeout(_TAIL_SECONDS):
             chunks = backend.log(pod, container, tail=count + MARKS_AT_THE_END)
-            async for line in lines_of(chunks, hide, with_start_mark=with_start_mark):
+            async for line in lines_of(chunks, hide, with_marks=with_marks):
                 lines.append(line)
     except (LogUnavailableError, TimeoutError):
         return None
     return list(lines)
 
 
-def _decoded(line: bytes, hide: Hide, with_start_mark: bool) -> Iterator[tuple[str, str]]:
+def _decoded(line: bytes, hide: Hide, with_marks: bool) -> Iterator[tuple[str, str]]:
     stamp, _, text = line.decode(errors="replace").partition(" ")
     # The kubelet writes its own complaints into the stream, with no timestamp.
     if not stamp[:4].isdecimal() or stamp[10:11] != "T":
@@ -69,5 +74,5 @@ def _decoded(line: bytes, hide: Hide, with_start_mark: bool) -> Iterator[tuple[s
     if text or not mark:
         text = hide(_CONTROL.sub("", hide(text).rstrip("\r").rpartition("\r")[2]))
         yield stamp, text if len(text) <= MAX_LINE_CHARACTERS else f"{text[:MAX_LINE_CHARACTERS]} [line cut]"
-    if with_start_mark and mark == START_MARK:
+    if with_marks and mark and not mark.startswith(RESULT_MARKER):
         yield stamp, mark
