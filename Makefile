@@ -9,7 +9,7 @@ BIN := .venv/bin
 PINS := tests/constraints.txt
 SHELL_SCRIPTS = $(shell git ls-files '*.sh'; git grep -nIE '^.!.*[/ ](ba|da)?sh$$' | awk -F: '$$2 == 1 {print $$1}')
 
-.PHONY: install browser lint unit e2e all-tests test test-all bench soak demo demo-cluster pins
+.PHONY: install browser check lint unit e2e all-tests test test-all bench soak demo demo-cluster pins
 .NOTPARALLEL:
 
 install: .venv/.installed .venv/.torch
@@ -46,8 +46,11 @@ lint: .venv/.installed
 	$(BIN)/lint-imports
 	$(BIN)/shellcheck $(sort $(SHELL_SCRIPTS))
 
-unit: install
+unit: .venv/.installed
 	$(BIN)/pytest tests --ignore tests/e2e -m 'not slow' $(PYTEST_ARGS)
+
+# The quick checks, which need neither PyTorch nor root.
+check: lint unit
 
 e2e: install browser
 	$(BIN)/pytest tests/e2e -m 'not slow' $(PYTEST_ARGS)
@@ -57,7 +60,7 @@ all-tests: install browser
 
 # with-cluster builds the images while the steps before the end-to-end tests run.
 test:
-	tests/cluster/with-cluster $(MAKE) --no-print-directory install lint unit e2e
+	tests/cluster/with-cluster $(MAKE) --no-print-directory install check e2e
 
 test-all:
 	tests/cluster/with-cluster $(MAKE) --no-print-directory install lint all-tests

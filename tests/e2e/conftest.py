@@ -1,21 +1,37 @@
 """Fixtures for tests against a real cluster and a real Airflow."""
 
+import collections
 import contextlib
 import json
 import os
 import platform
+import sys
+from pathlib import Path
 
 import pytest
 
 from tests.harness.airflow import Airflow
 from tests.harness.airflow_services import COMMANDS
-from tests.harness.cluster import ClusterUnavailable, open_cluster
+from tests.harness.cluster import ClusterUnavailable, open_cluster, why_unavailable
+from tests.harness.local_namespace import LocalNamespace
 from tests.harness.namespace import Namespace
 from tests.harness.proxy import Proxy
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "namespace(values, labels): chart values and labels of the test's namespace")
+    config.addinivalue_line("markers", "local: runs on the local backend where there is no cluster")
+
+
+def pytest_terminal_summary(terminalreporter):
+    skipped = collections.Counter(
+        report.nodeid.partition("::")[0] for report in terminalreporter.stats.get("skipped", ())
+    )
+    if reason := skipped and why_unavailable():
+        terminalreporter.section("the end-to-end tests ran on the local backend")
+        terminalreporter.line(f"{reason} So these were skipped:")
+        for path, count in skipped.items():
+            terminalreporter.line(f"{count:4} in {path}")
 
 
 @contextlib.contextmanager
@@ -41,9 +57,17 @@ def cluster():
 
 
 @pytest.fixture(scope="session")
-def airflow(tmp_path_factory):
+def backend_env(tmp_path_factory):
+    """Makes the local backend the default if there is no cluster, for this process and for Airflow."""
+    local = {"AIRFLOW__TRAINJOBS__BACKEND": "local", "TRAINJOBS_LOCAL_DIR": str(tmp_path_factory.mktemp("local"))}
+    return local if why_unavailable() else {}
+
+
+@pytest.fixture(scope="session")
+def airflow(tmp_path_factory, backend_env):
     """Runs from the virtual environment in $TRAINJOBS_TEST_AIRFLOW_VENV, if set, to try another version."""
-    with Airflow(tmp_path_factory.mktemp("airflow"), venv=os.environ.get("TRAINJOBS_TEST_AIRFLOW_VENV")) as airflow:
+    venv = os.environ.get("TRAINJOBS_TEST_AIRFLOW_VENV")
+    with Airflow(tmp_path_factory.mktemp("airflow"), env=backend_env, venv=venv) as airflow:
         yield airflow
 
 
@@ -98,10 +122,17 @@ def make_namespace(cluster, add_connection, tmp_path):
 
 
 @pytest.fixture
-def namespace(request, make_namespace):
+def namespace(request, backend_env, monkeypatch):
+    if backend_env and request.node.get_closest_marker("local"):
+        for name, value in {**backend_env, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}.items():
+            monkeypatch.setenv(name, value)
+        with LocalNamespace(backend_env["TRAINJOBS_LOCAL_DIR"]) as local:
+            yield local
+        return
     marker = request.node.get_closest_marker("namespace")
     with _skip_if_unavailable():
-        return make_namespace(**(marker.kwargs if marker else {}))
+        made = request.getfixturevalue("make_namespace")(**(marker.kwargs if marker else {}))
+    yield made
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import pytest
 
 from airflow_provider_trainjobs import TrainJobHook
 from airflow_provider_trainjobs.arguments.functions.launch import calling
-from tests.harness.dags import BUSYBOX, TRAIN, Code, dag_source, failure, shell, start
+from tests.harness.dags import BUSYBOX, TRAIN, UNTIL_TOLD, Code, dag_source, failure, finish, pods_of, shell, start
 
 DAGS = Path(__file__).resolve().parents[2] / "dags"
 PYTHON = "localhost/python:1"
@@ -40,6 +40,7 @@ json.dump(
 """
 
 
+@pytest.mark.local
 def test_text_stays_text_all_the_way_into_the_pod(namespace):
     env = {f"odd.name-{position}": text for position, text in enumerate(ODD_TEXT)} | {"odd_plain": ODD_TEXT[2]}
     files = {"it's a $(touch ran) `x`/é\n.bin": bytes(range(256))}
@@ -58,6 +59,7 @@ def test_text_stays_text_all_the_way_into_the_pod(namespace):
     assert hook.wait(job) == {"args": expanded, "env": env, "files": [bytes(range(256)).hex()], "ran": False}
 
 
+@pytest.mark.local
 def test_functions_and_what_lies_beside_the_dag(airflow, namespace, tmp_path):
     body = f"""
         LIMIT = 3
@@ -104,7 +106,7 @@ def test_functions_and_what_lies_beside_the_dag(airflow, namespace, tmp_path):
               containers:
                 - name: main
                   image: {BUSYBOX}
-                  command: [sh, -c, 'until [ -e /tmp/go ]; do sleep 0.2; done; echo ${{#1}} >$TRAINJOB_RESULT_FILE', sh]
+                  command: [sh, -c, '{UNTIL_TOLD.strip()}; echo ${{#1}} >$TRAINJOB_RESULT_FILE', sh]
                   args:
                     - {{{{ params.word }}}}
     """
@@ -113,8 +115,7 @@ def test_functions_and_what_lies_beside_the_dag(airflow, namespace, tmp_path):
 
     run.wait_log("vanishing", ": training, 1 node", timeout=240)
     (airflow.home / "dags/beside/job.yaml").unlink()
-    pod = TrainJobHook(namespace.conn_id).status(run.xcom("vanishing", "trainjob"))["nodes"][0]["pod"]
-    namespace.kubectl("exec", pod, "--", "touch", "/tmp/go")
+    finish(namespace, pods_of(namespace, run, "vanishing"))
     run.wait("failed", timeout=300)
     assert run.xcom("vanishing") == len("a: 'b'\n#")
     assert any("spec.backoffLimit: has no effect" in line for line in run.log("vanishing"))
@@ -268,16 +269,19 @@ def example(airflow, namespace, add_connection, name):
     return airflow.trigger(airflow.add_dag_file(DAGS / f"{name}.py")).wait(timeout=400)
 
 
+@pytest.mark.local
 def test_the_example_of_a_pytorchjob(airflow, namespace, add_connection):
     assert example(airflow, namespace, add_connection, "from_kubeflow").xcom("train")["world_size"] == 2
 
 
 @pytest.mark.slow
+@pytest.mark.local
 def test_the_example_of_a_sweep(airflow, namespace, add_connection):
     assert example(airflow, namespace, add_connection, "function_sweep").xcom("pick_best") == 0.1
 
 
 @pytest.mark.slow
+@pytest.mark.local
 def test_the_example_with_secrets(airflow, namespace, add_connection):
     airflow.add_connection("object_store", "generic", password="store-value")
     airflow.add_variable("hf_token", "token-value")

@@ -3,13 +3,19 @@
 import os
 import signal
 
-from tests.harness.dags import UNTIL_GO, assert_green, pods_of, shared_folder, shell, start, training_pods, uids
+import pytest
+
+from tests.harness.dags import UNTIL_GO, assert_green, pods_of, shell, start, training_pods, uids
 
 
+@pytest.mark.local
 def test_the_run_key_and_the_live_job_are_kept(airflow, namespace, tmp_path):
     def job(name, ending=""):
         script = f"echo $TRAINJOB_RUN_KEY >>/out/{name}.keys; {UNTIL_GO}{ending}"
-        return shell(script, nodes=1, retries=3, **shared_folder(tmp_path))
+        folder = str(tmp_path)
+        return shell(
+            script.replace("/out", folder), nodes=1, retries=3, volumes={folder: {"hostPath": {"path": folder}}}
+        )
 
     fails_once = "[ -e /out/failed ] || { touch /out/failed; exit 1; }"
     tasks = {"killed": job("killed"), "crashed": {**job("crashed", fails_once), "deferrable": True}}

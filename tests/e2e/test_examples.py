@@ -23,6 +23,7 @@ def example(request, airflow, namespace, add_connection, tmp_path):
     return start
 
 
+@pytest.mark.local
 def test_the_daily_training_hands_its_loss_on(example, namespace):
     run = example("ddp_daily").wait(timeout=180)
     log = run.log("train")
@@ -39,6 +40,7 @@ def test_the_daily_training_hands_its_loss_on(example, namespace):
 
 
 @pytest.mark.slow
+@pytest.mark.local
 def test_submit_ready_done_delete(example, namespace):
     run = example("ddp_in_steps").wait(timeout=180)
     assert run.xcom("done")["world_size"] == 2
@@ -47,6 +49,7 @@ def test_submit_ready_done_delete(example, namespace):
 
 
 @pytest.mark.slow
+@pytest.mark.local
 def test_the_readmes_example(airflow, namespace, add_connection):
     add_connection("kubernetes_default", **namespace.connection)
     run = airflow.trigger(airflow.add_dag_file(DAGS / "hello_training.py")).wait(timeout=180)

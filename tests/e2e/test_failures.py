@@ -65,6 +65,7 @@ def test_a_child_of_torchrun_that_runs_out_of_memory_is_blamed(airflow, namespac
     assert "node 1 ran out of memory" in failure(run, "train")
 
 
+@pytest.mark.local
 def test_declared_exit_codes_and_stalls(airflow, namespace):
     codes = {"fatal_exit_codes": [42], "restart_exit_codes": [137], "skip_exit_codes": [99], "nodes": 1}
     run = start(
@@ -145,6 +146,7 @@ def test_a_failed_job_is_kept_without_running_pods_and_then_expires(airflow, nam
     namespace.assert_empty(timeout=60)
 
 
+@pytest.mark.local
 def test_odd_logs_stay_readable_and_bounded(airflow, namespace):
     odd = r"""
         printf '10%%\r50%%\r100%%\n'; printf 'half \303 a character\n\n'; printf '\033[31mred\033[0m\n'

@@ -23,7 +23,7 @@ from tests.harness.waiting import wait_until
 
 RESULT = 'echo "\\"$HOSTNAME $TRAINJOB_RUN_KEY\\"" >$TRAINJOB_RESULT_FILE'
 COUNTING = """
-    i=0; until [ -e /trainjob/scratch/go ]; do i=$((i+1)); echo line $i; sleep 0.2; done
+    i=0; until [ -e $TRAINJOB_DIR/scratch/go ]; do i=$((i+1)); echo line $i; sleep 0.2; done
     echo $i >$TRAINJOB_RESULT_FILE
 """
 
@@ -34,11 +34,12 @@ def counted(run):
 
 def checkpointing(folder, name):
     """A job whose child, below a shell that swallows signals, needs two seconds to save on SIGTERM."""
-    child = f"trap 'sleep 2; touch /out/{name}-$TRAINJOB_NODE_RANK; exit' TERM; {UNTIL_TOLD}"
-    volumes = {"/out": {"hostPath": {"path": str(folder)}}}
+    child = f"trap 'sleep 2; touch {folder}/{name}-$TRAINJOB_NODE_RANK; exit' TERM; {UNTIL_TOLD}"
+    volumes = {str(folder): {"hostPath": {"path": str(folder)}}}
     return shell(f'sh -c "$CHILD"; {RESULT}', env={"CHILD": child}, volumes=volumes)
 
 
+@pytest.mark.local
 def test_a_cancelled_task_gives_its_job_time_to_save_and_leaves_nothing(airflow, namespace, tmp_path):
     causes = [f"{cause}_{mode}" for cause in ("failed", "success") for mode in MODES]
     tasks = {name: {**checkpointing(tmp_path, name), "deferrable": "deferred" in name, "retries": 1} for name in causes}
@@ -51,6 +52,7 @@ def test_a_cancelled_task_gives_its_job_time_to_save_and_leaves_nothing(airflow,
     assert {path.name for path in tmp_path.glob("*_*-?")} == {f"{name}-{rank}" for name in causes for rank in (0, 1)}
 
 
+@pytest.mark.local
 def test_after_a_clear_there_is_exactly_one_job_and_it_is_new(airflow, namespace):
     tasks = both_modes(train=shell(UNTIL_TOLD + RESULT))
     run = start(airflow, namespace, **tasks)
@@ -73,6 +75,7 @@ def test_after_a_clear_there_is_exactly_one_job_and_it_is_new(airflow, namespace
     namespace.assert_empty()
 
 
+@pytest.mark.local
 def test_an_event_about_another_job_does_not_end_the_task(airflow, namespace, tmp_path):
     body = f"""
         class Misaddressed(TrainJobOperator):
@@ -91,6 +94,7 @@ def test_an_event_about_another_job_does_not_end_the_task(airflow, namespace, tm
     namespace.assert_empty()
 
 
+@pytest.mark.local
 def test_timeouts_stop_the_job(airflow, namespace):
     limited = start(
         airflow, namespace, **both_modes(train=shell("sleep 600", execution_timeout=Code("timedelta(seconds=15)")))
@@ -104,6 +108,7 @@ def test_timeouts_stop_the_job(airflow, namespace):
     namespace.assert_empty(timeout=60)
 
 
+@pytest.mark.local
 def test_a_retry_adopts_the_pods_of_a_killed_worker(airflow, namespace):
     job = shell(UNTIL_TOLD + RESULT, retries=1)
     slow_retry = {**job, "retry_delay": Code("timedelta(seconds=12)")}
@@ -139,6 +144,7 @@ def test_a_worker_killed_between_two_creates_or_after_the_delete(airflow, namesp
     namespace.assert_empty()
 
 
+@pytest.mark.local
 def test_a_triggerer_restart_keeps_the_pods_and_every_log_line_once(airflow, namespace):
     run = start(airflow, namespace, train=shell(COUNTING, deferrable=True, startup_timeout=30))
     pods = training_pods(namespace, run, "train")
@@ -154,6 +160,7 @@ def test_a_triggerer_restart_keeps_the_pods_and_every_log_line_once(airflow, nam
 
 @pytest.mark.slow
 @pytest.mark.parametrize("how", ["stopped", "frozen"])
+@pytest.mark.local
 def test_another_triggerer_takes_the_job_over(airflow, namespace, how):
     run = start(airflow, namespace, train=shell(COUNTING, deferrable=True))
     pods = training_pods(namespace, run, "train")
@@ -221,6 +228,7 @@ def test_what_happens_while_no_triggerer_runs(airflow, namespace):
     namespace.assert_empty()
 
 
+@pytest.mark.local
 def test_the_sweep_removes_only_jobs_whose_task_has_ended(airflow, namespace, add_connection, monkeypatch):
     from airflow_provider_trainjobs import TrainJobHook
 

@@ -22,12 +22,14 @@ def writes(size):
     ],
     ids=["too large", "empty", "NaN"],
 )
+@pytest.mark.local
 def test_a_bad_result_is_an_error(namespace, script, complaint):
     hook = TrainJobHook(namespace.conn_id)
     with pytest.raises(TrainJobResultError, match=complaint):
         hook.wait(hook.submit("bad", **shell(script, nodes=1)))
 
 
+@pytest.mark.local
 def test_results_reach_xcom_and_a_bad_one_does_not_train_again(airflow, namespace):
     run = start(
         airflow,
@@ -49,6 +51,7 @@ def test_results_reach_xcom_and_a_bad_one_does_not_train_again(airflow, namespac
     namespace.assert_empty()
 
 
+@pytest.mark.local
 def test_templates_xcom_presets_and_mapping(airflow, namespace):
     body = """
         @task(multiple_outputs=True)

@@ -54,6 +54,7 @@ def test_each_role_has_its_own_image_command_resources_and_count(airflow, namesp
     namespace.assert_empty(PATIENCE)
 
 
+@pytest.mark.local
 def test_helpers_in_the_same_job_end_with_nobody_watching(namespace):
     with submitted(namespace, **shell(REPORT, roles={"ps": Role(command=SERVE, nodes=2)})) as (hook, job):
         assert len(namespace.get("jobs")) == 1
@@ -61,6 +62,7 @@ def test_helpers_in_the_same_job_end_with_nobody_watching(namespace):
         assert hook.wait(job) == [2, 2]
 
 
+@pytest.mark.local
 def test_a_failure_in_one_job_stops_the_nodes_of_the_others(namespace):
     roles = {"master": Role(command=SERVE, memory_per_node="64Mi"), "ps": Role(command=SERVE, memory_per_node="48Mi")}
     with submitted(namespace, **shell("sleep 3; exit 3", nodes=1, roles=roles)) as (hook, job):
@@ -93,6 +95,7 @@ def test_whoever_waits_for_a_submitted_job_stops_what_is_left_of_it(namespace, c
             wait_for_every_pod_to_end(namespace)
 
 
+@pytest.mark.local
 def test_a_helper_that_crashes_fails_the_job(namespace):
     roles = {"ps": Role(command=["sh", "-c", "sleep 2; exit 5"], memory_per_node="48Mi")}
     with pytest.raises(TrainJobFailedError, match="exited with code 5"):

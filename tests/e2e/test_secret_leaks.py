@@ -3,6 +3,8 @@
 import json
 import secrets
 
+import pytest
+
 from tests.harness.dags import assert_green, both_modes, error_of, shell, start
 
 
@@ -21,6 +23,7 @@ def leaks(run, tasks, value):
     return found
 
 
+@pytest.mark.local
 def test_a_secret_of_digits_is_hidden_in_a_result_that_has_it_as_a_number(airflow, namespace):
     digits = "739184620573"
     script = """echo '{"steps": 7, "pins": ['$VALUE']}' >$TRAINJOB_RESULT_FILE"""

@@ -17,6 +17,7 @@ def sensors(**options):
     return "\n".join(lines)
 
 
+@pytest.mark.local
 def test_sensors_follow_a_healthy_job(airflow, namespace):
     run = start(airflow, namespace, sensors(), submit=shell(UNTIL_TOLD + RESULT, wait_until="submitted"))
     for mode in SENSOR_MODES:
@@ -43,6 +44,7 @@ def test_sensors_fail_on_a_dead_job_and_the_teardown_removes_it(airflow, namespa
 
 
 @pytest.mark.slow
+@pytest.mark.local
 def test_a_sensor_that_times_out_or_is_cancelled_leaves_the_job_alone(airflow, namespace):
     body = """
         delete = TrainJobDeleteOperator(task_id="delete", job=submit.output).as_teardown(setups=submit)

@@ -24,6 +24,7 @@ def weights_of_one_process(tmp_path_factory):
     return json.loads((folder / "result").read_text())["weights"]
 
 
+@pytest.mark.local
 def test_several_nodes_reach_the_weights_of_one_process(airflow, namespace, weights_of_one_process):
     run = start(
         airflow,
@@ -37,6 +38,7 @@ def test_several_nodes_reach_the_weights_of_one_process(airflow, namespace, weig
     namespace.assert_empty()
 
 
+@pytest.mark.local
 def test_a_rank_that_raises_is_blamed_and_its_traceback_ends_the_log(airflow, namespace):
     script = """
         import torch, torch.distributed as dist

@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 import subprocess
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from tests.harness.waiting import wait_until
@@ -136,15 +136,25 @@ class Cluster:
             raise ClusterUnavailable("this needs the project's own test cluster, not $TRAINJOBS_TEST_KUBECONFIG")
 
 
+@cache
+def why_unavailable():
+    """Return why the tests cannot have a cluster, or nothing if they can."""
+    if os.environ.get("TRAINJOBS_TEST_BACKEND") == "local":
+        return "$TRAINJOBS_TEST_BACKEND is local."
+    if os.environ.get("TRAINJOBS_TEST_KUBECONFIG"):
+        return ""
+    check = subprocess.run([SCRIPTS / "cluster", "check"], capture_output=True, text=True)
+    return check.returncode and f"{check.stderr.strip()} Or name a cluster in $TRAINJOBS_TEST_KUBECONFIG."
+
+
 @contextlib.contextmanager
 def open_cluster(images=()):
     """Yield the named cluster, else the test cluster with `images` (by default all) loaded."""
-    if named := os.environ.get("TRAINJOBS_TEST_KUBECONFIG"):
+    if (named := os.environ.get("TRAINJOBS_TEST_KUBECONFIG")) and not why_unavailable():
         yield Cluster(Path(named).resolve(), is_local=False)
         return
-    check = subprocess.run([SCRIPTS / "cluster", "check"], capture_output=True, text=True)
-    if check.returncode:
-        raise ClusterUnavailable(f"{check.stderr.strip()} Or name a cluster in $TRAINJOBS_TEST_KUBECONFIG.")
+    if reason := why_unavailable():
+        raise ClusterUnavailable(reason)
     HOME.mkdir(parents=True, exist_ok=True)
     with (HOME / "users").open("w") as users:
         # Every user holds this lock shared, so an exclusive one means that nobody else is left.

@@ -8,7 +8,7 @@ from tests.harness.waiting import wait_until
 BUSYBOX = "localhost/busybox:1"
 TRAIN = "localhost/train:1"
 MODES = ("blocking", "deferred")
-UNTIL_TOLD = "until [ -e /trainjob/scratch/go ]; do sleep 0.5; done\n"
+UNTIL_TOLD = "until [ -e $TRAINJOB_DIR/scratch/go ]; do sleep 0.5; done\n"
 # For jobs with `shared_folder`. One file lets all their pods go on, with no help from a kubelet.
 UNTIL_GO = "until [ -e /out/go ]; do sleep 0.5; done\n"
 ATTEMPT_AS_RESULT = "echo $TRAINJOB_ATTEMPT >$TRAINJOB_RESULT_FILE\n"
@@ -109,7 +109,7 @@ def training_pods(namespace, run, task_id, nodes=2, attempt=1):
             rank: pod
             for rank, pod in pods_of(namespace, run, task_id).items()
             if pod["metadata"]["labels"]["trainjobs/attempt"].endswith(f"-a{attempt}")
-            and any(status["ready"] for status in pod["status"].get("containerStatuses", []))
+            and any(status.get("started") for status in pod["status"].get("containerStatuses", []))
         }
         return len(pods) == nodes and pods
 
@@ -119,7 +119,7 @@ def training_pods(namespace, run, task_id, nodes=2, attempt=1):
 def finish(namespace, pods):
     """Let pods that run UNTIL_TOLD go on."""
     for pod in pods.values():
-        namespace.kubectl("exec", pod["metadata"]["name"], "--", "touch", "/trainjob/scratch/go")
+        namespace.touch(pod, "scratch/go")
 
 
 def uids(pods):

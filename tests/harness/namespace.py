@@ -63,6 +63,10 @@ class Namespace:
     def pods(self):
         return self.get("pods")
 
+    def touch(self, pod, path):
+        """Create a file under the pod's $TRAINJOB_DIR."""
+        self.kubectl("exec", pod["metadata"]["name"], "--", "touch", f"/trainjob/{path}")
+
     def delete_pod(self, pod):
         self.kubectl("delete", "pod", pod["metadata"]["name"], "--wait=false")
 

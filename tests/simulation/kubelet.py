@@ -68,7 +68,7 @@ class Node:
 
     async def run(self):
         await asyncio.sleep(self._random.uniform(0.01, 0.3))
-        if self.told_to_stop:
+        if self.pod is None or is_deleted(self.pod):
             return
         self._store.patch("pods", self.name, {"spec": {"nodeName": f"machine-{self._number}"}})
         self._store.set_conditions("pods", self.name, condition("PodScheduled", True))
