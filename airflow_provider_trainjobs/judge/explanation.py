@@ -35,42 +35,42 @@ def disappearance(ranks: set[int]) -> Diagnosis:
     return Diagnosis(Kind.DISRUPTED, f"{missing} disappeared.", details, _FIX_DISRUPTION)
 
 
-def failure(pod: PodView, attempt: Attempt, words: Mapping[str, LogAnalysis], around: Surroundings | None) -> Diagnosis:
-    note = termination_of(pod)
-    if note and note.gave_up == "gate":
-        return _gate_timeout(pod, note.text, attempt, around)
-    ended, said, name = pod, words[pod.uid], f"node {pod.rank}"
-    # mpirun exits for whichever rank failed, and its log holds that rank's last words.
+def failure(pod: PodView, attempt: Attempt, logs: Mapping[str, LogAnalysis], around: Surroundings | None) -> Diagnosis:
+    said = termination_of(pod)
+    if said and said.gave_up == "gate":
+        return _gate_timeout(pod, said.text, attempt, around)
+    ended, log, name = pod, logs[pod.uid], f"node {pod.rank}"
+    # mpirun exits for whichever rank failed, and its log holds that rank's last lines.
     launcher = attempt.members.get(0)
-    report = words[launcher.uid] if launcher else said
+    report = logs[launcher.uid] if launcher else log
     named = report.mpi.pod_in(attempt)
     if named and (named is pod or (pod is launcher and not ran_out_of_memory(pod))):
-        pod, said = named, report
-        name = f"node {pod.rank}" if said.mpi.rank is None else f"rank {said.mpi.rank} on node {pod.rank}"
-    diagnosis = _cause(ended, name, attempt, said)
+        pod, log = named, report
+        name = f"node {pod.rank}" if log.mpi.rank is None else f"rank {log.mpi.rank} on node {pod.rank}"
+    diagnosis = _cause(ended, name, attempt, log)
     others = sum(other.rank != pod.rank and not (other.exit and other.exit.code == 0) for other in attempt.pods)
     aftermath = f" {others} other node{'s' * (others > 1)} stopped afterwards." if others else ""
     first, *rest = diagnosis.details
     details = (f"First failure: {_whereabouts(pod)}, {first.rstrip('.')}.{aftermath}", *rest)
-    return replace(diagnosis, details=details, rank=pod.rank, last_lines=said.excerpt)
+    return replace(diagnosis, details=details, rank=pod.rank, last_lines=log.excerpt)
 
 
-def _cause(pod: PodView, node: str, attempt: Attempt, words: LogAnalysis) -> Diagnosis:
-    note, record = termination_of(pod), attempt.record
+def _cause(pod: PodView, node: str, attempt: Attempt, log: LogAnalysis) -> Diagnosis:
+    said, record = termination_of(pod), attempt.record
     if ran_out_of_memory(pod):
         limit = f"limit {pod.memory_limit}" if pod.memory_limit else "with no memory limit, so the machine ran out"
         remedy = "raise memory_per_node or lower the batch size."
         return Diagnosis(Kind.OUT_OF_MEMORY, f"{node} ran out of memory.", (f"OOMKilled, {limit}",), remedy)
     if pod.failure:
         return Diagnosis(Kind.EXITED, f"{node} was ended by its machine.", (pod.failure,), "raise the limit it names.")
-    if not pod.exit or is_interrupted(pod) or (note and note.stopped_by == "peer"):
+    if not pod.exit or is_interrupted(pod) or (said and said.stopped_by == "peer"):
         return Diagnosis(Kind.EXITED, f"{node} raised an error.", ("slow to exit",), "fix the error above.")
-    if note and note.gave_up:
-        return Diagnosis(Kind.CANNOT_START, f"{node} cannot start: {note.text}", ("before the command ran",))
+    if said and said.gave_up:
+        return Diagnosis(Kind.CANNOT_START, f"{node} cannot start: {said.text}", ("before the command ran",))
     if pod.exit.reason in ("StartError", "ContainerCannotRun"):
         remedy = "use an image with a POSIX shell at /bin/sh, and check its entrypoint, working directory and mounts."
         return Diagnosis(Kind.CANNOT_START, f"{node} cannot start.", (pod.exit.message,), remedy)
-    code = words.child_exit_code or (note and note.spare_exit_code) or pod.exit.code
+    code = log.child_exit_code or (said and said.spare_exit_code) or pod.exit.code
     where = "" if pod.exit.container == TRAINER else f" in init container {pod.exit.container}"
     kind, declared = Kind.EXITED, ""
     for codes, meaning, argument in (
@@ -83,7 +83,7 @@ def _cause(pod: PodView, node: str, attempt: Attempt, words: LogAnalysis) -> Dia
     killed = f" ({signal.Signals(code - 128).name})" if 128 < code <= 128 + signal.SIGTERM else ""
     if code in (126, 127):
         remedy = "check that the command exists in the image and may be executed."
-    elif words.bystander:
+    elif log.bystander:
         remedy = "it only lost a peer, and no node shows an error of its own: check the network and the machines."
     else:
         remedy = "fix the error above; keep_failed_for keeps the pods for a closer look."

@@ -14,36 +14,36 @@ _TERMINATION_MESSAGE_BYTES = 4096
 
 
 def wrote_result(pod: PodView) -> bool:
-    note = termination_of(pod)
-    return note.result_size is not None if note else bool(pod.exit and pod.exit.message)
+    said = termination_of(pod)
+    return said.result_size is not None if said else bool(pod.exit and pod.exit.message)
 
 
 def inline_result(pod: PodView) -> bytes | None:
     """The result, if all of it is in the termination message. Otherwise it is in the log."""
-    note = termination_of(pod)
-    if note is None:
+    said = termination_of(pod)
+    if said is None:
         content = pod.exit.message.encode() if pod.exit else b""
         if len(content) >= _TERMINATION_MESSAGE_BYTES:
             raise bad_result("is over 4 KiB, the limit with `args` alone", "give `command`, which raises it to 64 KiB.")
         return content
-    if (note.result_size or 0) > MAX_RESULT_BYTES:
+    if (said.result_size or 0) > MAX_RESULT_BYTES:
         raise bad_result(
-            f"is {note.result_size:,} bytes, over the limit of 64 KiB", "write it to storage and return its path."
+            f"is {said.result_size:,} bytes, over the limit of 64 KiB", "write it to storage and return its path."
         )
-    content = note.text.encode()
-    return content if len(content) == note.result_size else None
+    content = said.text.encode()
+    return content if len(content) == said.result_size else None
 
 
 def logged_result(pod: PodView, log: bytes) -> bytes:
-    note = termination_of(pod)
+    said = termination_of(pod)
     _, found, rest = log.rpartition(RESULT_MARKER.encode())
     try:
         content = bytes.fromhex(rest.partition(b"\n")[0].decode())
     except ValueError:
         content = b""
-    if found and note and len(content) == note.result_size:
+    if found and said and len(content) == said.result_size:
         return content
-    if note and "\ufffd" in note.text:
+    if said and "\ufffd" in said.text:
         raise bad_result("is not UTF-8 text", "write it with json.dump.")
     raise bad_result("was lost: the pod's log no longer holds it", "keep a copy in storage, or make it smaller.")
 

@@ -54,10 +54,10 @@ def observe(history: History, attempt: Attempt, now: float) -> bool:
                 _book(history, row, now)
             queued_at = row.queued_at if row and not row.training_at else pod.created_at
             row = rows[rank] = NodeHistory(rank, roles[rank].name, pod.name, "", roles[rank].gpus, queued_at)
-        note = termination_of(pod)
+        said = termination_of(pod)
         row.host, row.pulling_at, row.at_gate_at = pod.host, pod.scheduled_at, pod.at_gate_since
-        row.training_at = (note and note.began_at) or row.training_at or pod.ready_at
-        if pod.exit and not note and pod.running_since:
+        row.training_at = (said and said.began_at) or row.training_at or pod.ready_at
+        if pod.exit and not said and pod.running_since:
             row.training_at = row.training_at or pod.running_since
         if pod.exit or not pod.live:
             row.ended_at, row.exit_code = ended_at(pod), pod.exit.code if pod.exit else None

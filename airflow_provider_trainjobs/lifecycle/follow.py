@@ -106,10 +106,7 @@ class _Follower:
             return self._failed(LOST)
         if self._goal is Goal.SUBMITTED and verdict == Verdict(State.FAILED):
             return Outcome()  # Whoever waits for the job will restart it, or say why it failed.
-        if self._backend.now() >= self._mask_due:
-            self._keeper.mask = await mask_for(self._backend, attempt, self._reporter.secret)
-            self._mask_due = self._backend.now() + _MASK_SECONDS if self._keeper.mask.is_guess else math.inf
-        self._wake_at.append(self._mask_due if self._keeper.mask.is_guess else None)
+        await self._load_mask(attempt)
         self._keeper.observe(attempt, self._backend.now())
         if await self._take_over(snapshot, attempt):
             return self._look_again()
@@ -160,6 +157,13 @@ class _Follower:
             return self._wants_events or verdict.crowded
         return True
 
+    async def _load_mask(self, attempt: Attempt) -> None:
+        if self._backend.now() >= self._mask_due:
+            self._keeper.mask = await mask_for(self._backend, attempt, self._reporter.secret)
+            self._mask_due = self._backend.now() + _MASK_SECONDS if self._keeper.mask.is_guess else math.inf
+        if self._keeper.mask.is_guess:
+            self._wake_at.append(self._mask_due)
+
     async def _take_over(self, snapshot: Snapshot, attempt: Attempt) -> bool:
         """Completes what an earlier watcher left half done, and stamps this try on the job. True if that changed it."""
         backend, claim = self._backend, self._claim
@@ -193,9 +197,10 @@ class _Follower:
             return Outcome()
         if verdict.state is State.TRAINING and (limit := attempt.record.stall_timeout):
             stall = await self._evidence.stall(attempt, limit)
-            if isinstance(stall, Diagnosis):
+            if not isinstance(stall, Diagnosis):
+                self._wake_at.append(stall)
+            elif self._judge(await self._feed.fresh_snapshot()).state is State.TRAINING:  # It may have ended unseen.
                 return await self._broken(snapshot, attempt, stall)
-            self._wake_at.append(stall)
         if self._poll_until:
             if verdict.state is not State.STARTING or now >= self._poll_until:
                 return Outcome(pending=True)
@@ -204,8 +209,10 @@ class _Follower:
         return None
 
     def _has_reached_goal(self, attempt: Attempt, verdict: Verdict) -> bool:
-        if self._goal is not Goal.SUBMITTED or verdict.state is State.TRAINING:
-            return self._goal is not Goal.FINISHED and verdict.state is State.TRAINING
+        if verdict.state is State.TRAINING:
+            return self._goal is not Goal.FINISHED
+        if self._goal is not Goal.SUBMITTED:
+            return False
         # It may be long before anybody waits for the job, to resume it or to let go of its pods.
         if attempt.leader.held_until is not None or verdict.crowded:
             return False
