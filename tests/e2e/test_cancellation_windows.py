@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from tests.harness.dags import held_until_go, pods_of, shell, start, training_pods, uids
+from tests.harness.dags import held_until_go, pods_of, pods_of_job, shell, start, training_pods, uids
 from tests.harness.waiting import wait_until
 
 ENDLESS = shell("sleep 900", nodes=1)
@@ -112,11 +112,12 @@ def test_the_next_task_removes_only_what_was_abandoned(airflow, namespace):
     run = start(airflow, namespace, abandoned=ENDLESS, **live)
     spared = [(handed_on, "submit"), *((run, task) for task in live)]
     before = [uids(training_pods(namespace, *each, nodes=1)) for each in spared]
+    jobs = [owner.xcom(task, "trainjob") for owner, task in spared]  # Airflow clears XCom between tries.
     training_pods(namespace, run, "abandoned", nodes=1)
     for task, state in (("abandoned", "failed"), ("between_tries", "up_for_retry")):
         os.kill(run.pid(task), signal.SIGKILL)
         run.wait_task(task, state)
     run_next_task(airflow, namespace)
     wait_until(lambda: not pods_of(namespace, run, "abandoned"), "the abandoned job to go", 30, 1)
-    assert [uids(pods_of(namespace, *each)) for each in spared] == before
+    assert [uids(pods_of_job(namespace, job)) for job in jobs] == before
     assert len(namespace.get("jobs")) == len(spared)
