@@ -93,6 +93,7 @@ class TrainJobOperator(BaseOperator):
         restart_exit_codes: Items = None,
         skip_exit_codes: Items = None,
         log_ranks: Later = None,
+        watch_python: bool | Later = None,
         manifest: PurePath | Later = None,
         preset: Table | Items = None,
         backend: Later = None,

@@ -1,17 +1,15 @@
 """DeepSpeed: its own launcher in every pod, without ssh. PyTorch's variables are there too."""
 
 from dataclasses import replace
-from pathlib import PurePosixPath
 
 from airflow_provider_trainjobs import pod
 from airflow_provider_trainjobs.frameworks.base import Framework
-from airflow_provider_trainjobs.frameworks.torch import Torch
+from airflow_provider_trainjobs.frameworks.torch import Torch, with_stand_ins
 from airflow_provider_trainjobs.model.diagnosis import invalid
 from airflow_provider_trainjobs.model.fields import Port
-from airflow_provider_trainjobs.model.plan import JOB_DIR, Plan, RolePlan, Site
+from airflow_provider_trainjobs.model.plan import Plan, RolePlan, Site
 from airflow_provider_trainjobs.model.spec import TRAINER, JobSpec
 
-_HOOK = "deepspeed-on-path.sh"
 _LAUNCH = "deepspeed-launch.sh"
 _HOSTFILE = "deepspeed-hostfile"
 # A launcher that missed our flags finds this and fails. Without it, each pod would train alone and succeed.
@@ -31,14 +29,9 @@ class DeepSpeed(Framework):
         # Helpers too, so that they can still share the trainers' Job.
         patch = {"spec": {"containers": [{"name": TRAINER, "volumeMounts": [_DEFAULT_HOSTFILE]}]}}
         roles = [replace(_with_flags(role), pod_patch=patch if len(slots) > 1 else {}) for role in plan.roles]
-        scripts = {**plan.scripts, **pod.scripts(_HOOK, _LAUNCH), _HOSTFILE: hostfile}
+        scripts = {**plan.scripts, **pod.scripts(_LAUNCH), _HOSTFILE: hostfile}
         return replace(plan, roles=tuple(roles), scripts=scripts)
 
 
 def _with_flags(role: RolePlan) -> RolePlan:
-    command = role.shape.command
-    if role.helper or not command:
-        return role
-    if "/" in command[0] and PurePosixPath(command[0]).name in ("deepspeed", "ds"):  # PATH plays no part
-        command = ("/bin/sh", f"{JOB_DIR}/config/{_LAUNCH}", *command)
-    return replace(role, shape=role.shape.model_copy(update={"command": command}), hooks=(*role.hooks, _HOOK))
+    return role if role.helper or not role.shape.command else with_stand_ins(role, _LAUNCH, "deepspeed", "ds")

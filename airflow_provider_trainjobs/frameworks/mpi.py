@@ -7,6 +7,7 @@ from typing import Literal
 
 from airflow_provider_trainjobs import pod
 from airflow_provider_trainjobs.frameworks.base import Framework, standard_roles
+from airflow_provider_trainjobs.frameworks.launcher_flags import MPI_LAUNCHERS, Size, refuse_contradiction
 from airflow_provider_trainjobs.frameworks.mpi_transports import NO_TRANSPORT, Transport, over_exec, over_ssh
 from airflow_provider_trainjobs.model import fields as f
 from airflow_provider_trainjobs.model.diagnosis import invalid
@@ -56,14 +57,16 @@ class Mpi(Framework):
         launcher, workers, helpers = self._roles(spec, site)
         if problems := list(self._problems(spec, [launcher, *workers])):
             raise invalid(*problems)
-        transport = self._transport(spec) if workers else NO_TRANSPORT
-        hooks = ("mpi.sh", "mpi-ranks.sh", *transport.hooks)
+        hosts = sum(role.count for role in (launcher, *workers) if role.slots)
+        refuse_contradiction(launcher, MPI_LAUNCHERS, Size(hosts, hosts))
+        transport = self._transport() if workers else NO_TRANSPORT
+        hooks = ("mpi.sh", "mpi-ranks.sh", "mpi-group.sh", *transport.hooks)
         env = self._settings(spec, workers[0] if workers else launcher)
         mounts = [scratch_mount("mpi-hosts", folder) for folder in self._hostfile_dirs]
         patch = {"spec": {"containers": [{"name": TRAINER, "volumeMounts": mounts}]}}
         roles = [transport.equip(replace(role, env=env, hooks=hooks, pod_patch=patch)) for role in (launcher, *workers)]
         scripts = {f"mpi-bin-{name}.sh": pod.scripts(file)[file] for name, file in self._stand_ins().items()}
-        scripts |= pod.scripts(*hooks, "mpi-session.sh", "mpi-init.sh", "python_hook.py")
+        scripts |= pod.scripts(*hooks, "mpi-session.sh", "mpi-kubectl-init.sh")
         return Plan(
             (*roles, *helpers),
             scripts=scripts,
@@ -90,8 +93,8 @@ class Mpi(Framework):
             "TRAINJOB_MPI_PORT": str(self.port),
         }
 
-    def _transport(self, spec: JobSpec) -> Transport:
-        return over_ssh(spec, self.key_secret) if self.transport == "ssh" else over_exec(self.kubectl_image)
+    def _transport(self) -> Transport:
+        return over_ssh(self.key_secret) if self.transport == "ssh" else over_exec(self.kubectl_image)
 
     def _roles(self, spec: JobSpec, site: Site) -> tuple[RolePlan, list[RolePlan], list[RolePlan]]:
         """The launcher, the roles that serve it, and the user's other helpers."""

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from airflow_provider_trainjobs.model.merging import stacked
-from airflow_provider_trainjobs.model.plan import JOB_DIR, RolePlan, scratch_mount
-from airflow_provider_trainjobs.model.spec import TRAINER, JobSpec
+from airflow_provider_trainjobs.model.plan import JOB_DIR, RolePlan
+from airflow_provider_trainjobs.model.spec import TRAINER
 
-_INIT = ("/bin/sh", f"{JOB_DIR}/config/mpi-init.sh")
+_INIT = ("/bin/sh", f"{JOB_DIR}/config/mpi-kubectl-init.sh")
 _USERS_KEY_DIR = "/trainjob/ssh-key"  # mpi-ssh.sh looks here
 
 
@@ -22,35 +22,24 @@ class Transport:
 NO_TRANSPORT = Transport()
 
 
-def over_ssh(spec: JobSpec, key_secret: str | None) -> Transport:
-    def equip(role: RolePlan) -> RolePlan:
-        mounts: list[Mapping[str, str]] = []
-        volumes = []
-        if key_secret:
-            volumes.append({"name": "trainjob-ssh-key", "secret": {"secretName": key_secret, "defaultMode": 0o444}})
-            mounts.append({"name": "trainjob-ssh-key", "mountPath": _USERS_KEY_DIR})
-        # Not for root, whose command may install packages: nothing can replace a file that is mounted.
-        if spec.user_id or _patched_to_non_root(role):
-            mounts.append(scratch_mount("passwd", "/etc/passwd"))
-            role = replace(role, init_containers=({"name": "trainjob-passwd", "command": [*_INIT, "passwd"]},))
-        patch = {"spec": {"volumes": volumes, "containers": [{"name": TRAINER, "volumeMounts": mounts}]}}
+def over_ssh(key_secret: str | None) -> Transport:
+    def with_users_key(role: RolePlan) -> RolePlan:
+        volume = {"name": "trainjob-ssh-key", "secret": {"secretName": key_secret, "defaultMode": 0o444}}
+        mount = {"name": "trainjob-ssh-key", "mountPath": _USERS_KEY_DIR}
+        patch = {"spec": {"volumes": [volume], "containers": [{"name": TRAINER, "volumeMounts": [mount]}]}}
         return replace(role, pod_patch=stacked(role.pod_patch, patch))
 
-    return Transport(("mpi-ssh.sh",), equip, {} if key_secret else {"ssh-privatekey": _new_key()})
+    if key_secret:
+        return Transport(("mpi-ssh.sh",), with_users_key)
+    return Transport(("mpi-ssh.sh",), secret_files={"ssh-privatekey": _new_key()})
 
 
 def over_exec(kubectl_image: str | None) -> Transport:
     def equip(role: RolePlan) -> RolePlan:
-        delivery = {"name": "trainjob-kubectl", "image": kubectl_image, "command": [*_INIT, "kubectl"]}
+        delivery = {"name": "trainjob-kubectl", "image": kubectl_image, "command": [*_INIT]}
         return replace(role, init_containers=(delivery,)) if kubectl_image else role
 
     return Transport(("mpi-exec.sh",), equip, exec_access=True)
-
-
-def _patched_to_non_root(role: RolePlan) -> bool:
-    pod = role.shape.pod_patch.get("spec", {}).get("securityContext") or {}
-    context = {**pod, **(role.shape.trainer_patch.get("securityContext") or {})}
-    return bool(context.get("runAsUser") or context.get("runAsNonRoot"))
 
 
 def _new_key() -> str:

@@ -12,6 +12,7 @@ from airflow_provider_trainjobs.judge.endings import (
     is_lost,
     is_own_failure,
     ran_out_of_memory,
+    trained_apart,
 )
 from airflow_provider_trainjobs.judge.termination_message import termination_of
 from airflow_provider_trainjobs.model.diagnosis import Diagnosis, Kind
@@ -42,6 +43,8 @@ def blame(attempt: Attempt, tails: Tails, around: Surroundings | None, now: floa
     # A script may turn the loss of a peer into an error of its own.
     certain = [pod for pod in culprits if not logs[pod.uid].lost_a_peer and pod.uid not in unread]
 
+    if alone := next(filter(trained_apart, failed), None):
+        return Blame(explanation.not_one_group(alone, attempt))
     if not certain and success.was_split_by_suspension(attempt):
         return Blame(Diagnosis(Kind.CROWDED_OUT, "it was suspended after some of its nodes had finished."))
     if vanished := _vanished_first(attempt, failed):

@@ -9,14 +9,14 @@ STUCK_SECONDS = 30
 
 def succeeded(pod: PodView) -> bool:
     """Without the entry script's word, an exit code of 0 may be a checkpoint that was saved on SIGTERM."""
-    if not (pod.exit and (said := termination_of(pod))):
+    if not (pod.exit and (said := termination_of(pod))) or said.stopped_by == "unknown":
         return pod.completed
     return pod.exit.code == 0 and said.stopped_by != "signal" and not said.spare_exit_code
 
 
 def is_interrupted(pod: PodView) -> bool:
     """Something outside the pod stopped it, or is stopping it."""
-    if said := termination_of(pod):
+    if (said := termination_of(pod)) and said.stopped_by != "unknown":
         # A machine that shuts down sends the signal well before the pod's status says why.
         return said.stopped_by == "signal" and not pod.failure
     if pod.completed or not (pod.disruption or pod.deleted_at is not None or pod.gone):
@@ -51,8 +51,15 @@ def is_lost(pod: PodView, now: float) -> bool:
 
 
 def ran_out_of_memory(pod: PodView) -> bool:
+    """The container runtime says OOMKilled for any kill, also one that the command outlived."""
+    if (said := termination_of(pod)) and (said.oom_kills or said.outlived_oom_kills):
+        return bool(said.oom_kills)
+    return bool(pod.exit and pod.exit.reason == "OOMKilled")
+
+
+def trained_apart(pod: PodView) -> bool:
     said = termination_of(pod)
-    return bool(pod.exit and pod.exit.reason == "OOMKilled") or bool(said and said.oom_kills)
+    return bool(said and said.gave_up == "group")
 
 
 def ended_at(pod: PodView) -> float:

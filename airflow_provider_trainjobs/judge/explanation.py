@@ -10,10 +10,26 @@ from airflow_provider_trainjobs.judge.endings import is_interrupted, is_lost, ra
 from airflow_provider_trainjobs.judge.log_analysis import LogAnalysis
 from airflow_provider_trainjobs.judge.termination_message import termination_of
 from airflow_provider_trainjobs.model.diagnosis import Diagnosis, Kind
+from airflow_provider_trainjobs.model.record import Record
 from airflow_provider_trainjobs.model.snapshot import Attempt, PodView, Surroundings
 from airflow_provider_trainjobs.model.spec import TRAINER
 
 _FIX_DISRUPTION = "raise max_restarts, or run on nodes that are not reclaimed."
+_FIX_MISSING_COMMAND = (
+    "check that the command exists in the image and may be executed. `command` replaces the image's entrypoint: if "
+    "that activates an environment, give the same words as `args` and no `command`, or begin `command` with it."
+)
+_FIX_TORCH_LAUNCH = (
+    "start the script with a bare `torchrun` or `accelerate launch`, with no flag or config file that names one "
+    "machine, and have it call init_process_group. Fabric needs num_nodes, and Accelerate on CPUs needs "
+    'ACCELERATE_USE_CPU=true. If the nodes are meant to train independently, use framework="plain".'
+)
+_FIX_MPI_LAUNCH = (
+    "run `mpirun` with no -np and no hosts, so that it uses every slot. If the command changes PATH, give horovodrun "
+    '`--hostfile $TRAINJOB_HOSTFILE`. If the nodes are meant to meet by their own means, use framework="plain".'
+)
+_LIGHTNING_SIZE = "in Lightning, but the product"
+_KILLED = 128 + signal.SIGKILL
 
 
 def disruption(pod: PodView, now: float) -> Diagnosis:
@@ -55,9 +71,27 @@ def failure(pod: PodView, attempt: Attempt, logs: Mapping[str, LogAnalysis], aro
     return replace(diagnosis, details=details, rank=pod.rank, last_lines=log.excerpt)
 
 
+def not_one_group(pod: PodView, attempt: Attempt) -> Diagnosis:
+    said = termination_of(pod)
+    evidence = said.text.strip() if said else ""
+    nodes = sum(role.count for role in attempt.record.roles if role.slots)
+    return Diagnosis(
+        Kind.NOT_ONE_GROUP,
+        f"its {nodes} nodes did not train as one group: {evidence}.",
+        ("Whatever they have saved may be wrong.",),
+        _FIX_MPI_LAUNCH if evidence.endswith("no rank") else _FIX_TORCH_LAUNCH,
+        pod.rank,
+    )
+
+
 def _cause(pod: PodView, node: str, attempt: Attempt, log: LogAnalysis) -> Diagnosis:
-    said, record = termination_of(pod), attempt.record
-    if ran_out_of_memory(pod):
+    said = termination_of(pod)
+    code = log.child_exit_code or (said and said.spare_exit_code) or (pod.exit.code if pod.exit else 0)
+    kills = said.oom_kills + said.outlived_oom_kills if said else 0
+    kind, argument = _declared(code, attempt.record)
+    # The script chose its exit code, and may know better than the count of kills.
+    is_scripts_word = bool(argument and kills and code != _KILLED and not is_interrupted(pod))
+    if (ran_out_of_memory(pod) and not is_scripts_word) or (kills and code == _KILLED):
         limit = f"limit {pod.memory_limit}" if pod.memory_limit else "with no memory limit, so the machine ran out"
         remedy = "raise memory_per_node or lower the batch size."
         return Diagnosis(Kind.OUT_OF_MEMORY, f"{node} ran out of memory.", (f"OOMKilled, {limit}",), remedy)
@@ -70,25 +104,37 @@ def _cause(pod: PodView, node: str, attempt: Attempt, log: LogAnalysis) -> Diagn
     if pod.exit.reason in ("StartError", "ContainerCannotRun"):
         remedy = "use an image with a POSIX shell at /bin/sh, and check its entrypoint, working directory and mounts."
         return Diagnosis(Kind.CANNOT_START, f"{node} cannot start.", (pod.exit.message,), remedy)
-    code = log.child_exit_code or (said and said.spare_exit_code) or pod.exit.code
     where = "" if pod.exit.container == TRAINER else f" in init container {pod.exit.container}"
-    kind, declared = Kind.EXITED, ""
-    for codes, meaning, argument in (
+    killed = f" ({signal.Signals(code - 128).name})" if 128 < code <= 128 + signal.SIGTERM else ""
+    summary = f"{node} exited with code {code}{killed}{where}{argument and f', which is in {argument}'}."
+    details = [f"exit code {code}"]
+    if kills:
+        details.append(
+            f"Earlier, {kills} of its processes ran out of memory and {'was' if kills == 1 else 'were'} killed."
+        )
+    return Diagnosis(kind, summary, tuple(details), _remedy(code, log), exit_code=code)
+
+
+def _declared(code: int, record: Record) -> tuple[Kind, str]:
+    """What the exit code means, and the argument that says so."""
+    for codes, kind, argument in (
         (record.fatal_exit_codes, Kind.FATAL_EXIT, "fatal_exit_codes"),
         (record.restart_exit_codes, Kind.RESTART_EXIT, "restart_exit_codes"),
         (record.skip_exit_codes, Kind.SKIP_EXIT, "skip_exit_codes"),
     ):
         if code in codes:
-            kind, declared = meaning, f", which is in {argument}"
-    killed = f" ({signal.Signals(code - 128).name})" if 128 < code <= 128 + signal.SIGTERM else ""
+            return kind, argument
+    return Kind.EXITED, ""
+
+
+def _remedy(code: int, log: LogAnalysis) -> str:
     if code in (126, 127):
-        remedy = "check that the command exists in the image and may be executed."
-    elif log.bystander:
-        remedy = "it only lost a peer, and no node shows an error of its own: check the network and the machines."
-    else:
-        remedy = "fix the error above; keep_failed_for keeps the pods for a closer look."
-    summary = f"{node} exited with code {code}{killed}{where}{declared}."
-    return Diagnosis(kind, summary, (f"exit code {code}",), remedy, exit_code=code)
+        return _FIX_MISSING_COMMAND
+    if any(_LIGHTNING_SIZE in line for line in log.excerpt):
+        return "set procs_per_node to Lightning's `devices`, and leave `num_nodes` out or set it to `nodes`."
+    if log.bystander:
+        return "it only lost a peer, and no node shows an error of its own: check the network and the machines."
+    return "fix the error above; keep_failed_for keeps the pods for a closer look."
 
 
 def _gate_timeout(pod: PodView, message: str, attempt: Attempt, around: Surroundings | None) -> Diagnosis:

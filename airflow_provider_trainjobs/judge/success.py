@@ -108,7 +108,7 @@ def jobs_left_running(attempt: Attempt) -> list[JobView]:
 def _ranks_with_telling_exit_codes(attempt: Attempt) -> set[int]:
     """The entry script never exits 0 once it was told to stop. An image's entrypoint may, and so does a spare."""
     roles = () if attempt.record.reports_rounds else attempt.record.role_by_rank
-    return {rank for rank, role in enumerate(roles) if role.wrapped}
+    return {rank for rank, role in enumerate(roles) if role.wrapped and not role.may_miss_stops}
 
 
 def _finished_leader(attempt: Attempt) -> PodView | None:

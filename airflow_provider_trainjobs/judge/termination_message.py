@@ -12,9 +12,10 @@ _HEADER = "trainjob/1 "
 class Termination(Struct, frozen=True):
     began_at: float | None
     ended_at: float | None
-    stopped_by: str
+    stopped_by: str  # "signal", "unknown" if the pod could not have told, or empty.
     stopped_at: float | None
-    oom_kills: int
+    oom_kills: int  # Those that ended the command.
+    outlived_oom_kills: int
     result_size: int | None
     gave_up: str
     round: str  # Of an elastic job: the last one that the node ran, as ID/NODES.
@@ -34,6 +35,7 @@ def termination_of(pod: PodView) -> Termination | None:
         stopped_by=values.get("stopped", ""),
         stopped_at=_number(values.get("stopped_at")),
         oom_kills=int(_number(values.get("oom_kills")) or 0),
+        outlived_oom_kills=int(_number(values.get("outlived_oom_kills")) or 0),
         result_size=None if size is None else int(size),
         gave_up=values.get("gave_up", ""),
         round=values.get("round", ""),

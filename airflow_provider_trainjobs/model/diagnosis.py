@@ -35,6 +35,7 @@ class Kind(StrEnum):
     DEADLINE = "deadline"
     LOST = "lost"
     BAD_RESULT = "bad_result"
+    NOT_ONE_GROUP = "not_one_group"
 
 
 class Diagnosis(Struct, frozen=True, omit_defaults=True):

@@ -48,6 +48,7 @@ class RolePlan:
     pod_patch: Mapping[str, Any] = field(default_factory=dict)  # applied before the user's
     # Each is completed with the trainer's image, resources, security context and mounts, unless it has its own.
     init_containers: tuple[Mapping[str, Any], ...] = ()
+    settings: Mapping[str, str | int] = field(default_factory=dict)  # Shell variables for the scripts in `hooks`.
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Plan:
     ports: tuple[int, ...] = ()  # claimed on the node under host networking
     min_nodes: int | None = None  # set for an elastic job, which needs only node 0 and this many in all
     exec_access: bool = False  # pods may exec into each other, and learn their names from $TRAINJOB_DIR/peers/pods
+    limits_threads: bool = True  # OMP_NUM_THREADS follows each pod's CPU limit.
 
     @property
     def nodes(self) -> int:

@@ -37,6 +37,7 @@ class RoleRecord(Struct, frozen=True, omit_defaults=True):
     gpus: int = 0
     slots: int = 0
     wrapped: bool = False  # the entry script runs its command
+    may_miss_stops: bool = False  # The user's preStop hook leaves no room for the entry script's.
 
 
 class Record(Struct, frozen=True, kw_only=True):

@@ -106,10 +106,20 @@ class PodShape(Frozen):
         return {**{name: value for name, value in given.items() if value}, **self.extra_resources}
 
     @property
-    def gpus(self) -> int:
+    def limits(self) -> dict[str, str]:
+        """With those of pod_patch. Kubernetes refuses a device that is requested without a limit, so it gets one."""
         patched = self.trainer_patch.get("resources") or {}
-        limits = {**self.resources, **(patched.get("requests") or {}), **(patched.get("limits") or {})}
-        return int(amount(limits.get(self.gpu_resource) or 0))
+        devices = {name: value for name, value in (patched.get("requests") or {}).items() if "/" in name}
+        return {**self.resources, **devices, **(patched.get("limits") or {})}
+
+    @property
+    def gpus(self) -> int:
+        return int(amount(self.limits.get(self.gpu_resource) or 0))
+
+    @property
+    def asks_for_devices(self) -> bool:
+        claims = (self.trainer_patch.get("resources") or {}).get("claims")
+        return bool(claims) or any("/" in name and amount(value or 0) for name, value in self.limits.items())
 
     @property
     def slots(self) -> int:
@@ -152,6 +162,7 @@ class JobSpec(PodShape):
     restart_exit_codes: f.ExitCodes = ()
     skip_exit_codes: f.ExitCodes = ()
     log_ranks: Literal["leader", "all", "none"] = "leader"
+    watch_python: bool = True
 
     @field_validator("files", mode="before")
     @classmethod

@@ -93,8 +93,8 @@ tj_gate() {
   export TRAINJOB_LEADER_ADDR="$TRAINJOB_HOST_0"
 }
 
-# The next container gets the leader's address from the kubelet's copy of the pod, which has it once the peers' file has.
-# Without that it gets only a name, so DNS counts only when any denial that it has cached has expired.
+# The training container gets the leader's address from the same annotations as the peers' file.
+# Without them it gets only a name, so DNS counts only when any denial that it has cached has expired.
 tj_gate_as_init_container() {
   tj_dns_settle_seconds=35
   tj_gate

@@ -17,7 +17,7 @@ tj_check_transport() {
 # A session ends with the launcher, but also whenever the API server drops it, so only the pod's phase decides.
 tj_await_launchers_end() {
   while :; do
-    tj_remote '' "$tj_launcher_pod" "[ -e '$tj_mpi/stopping' ] || exec sleep 3600" >/dev/null 2>&1
+    tj_ask '' "$tj_launcher_pod" "[ -e '$tj_scratch/stopping' ] || exec sleep 3600" >/dev/null 2>&1
     sleep 1
     if tj_phase=$(tj_kubectl get pod "$tj_launcher_pod" --ignore-not-found --output 'jsonpath={.status.phase}' 2>/dev/null); then
       case $tj_phase in Succeeded | Failed | '') break ;; esac

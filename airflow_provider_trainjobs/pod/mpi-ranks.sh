@@ -2,13 +2,13 @@
 # Gives a pod's ranks their grace period. mpirun and its daemons answer SIGTERM by killing every rank
 # within seconds, so the signal goes to the ranks alone, and the rest stay until they end by themselves.
 
-tj_has_a_rank_number() { grep -qsE '(OMPI_COMM_WORLD|PMI|HOROVOD)_RANK=' "/proc/$1/environ"; }
+tj_rank_variables='(OMPI_COMM_WORLD|PMI|HOROVOD)_RANK='
 
-tj_handles_sigterm() { grep -qsE '^SigCgt:.*[4-7c-f]...$' "/proc/$1/status"; }
+tj_has_a_rank_number() { grep -qsE "$tj_rank_variables" "/proc/$1/environ"; }
 
 # Such a shell would die at once, which mpirun takes for the end of the rank.
 tj_is_a_wrapper() {
-  case $(readlink "/proc/$1/exe") in */sh | */ash | */bash | */dash | */zsh | */busybox) ;; *) return 1 ;; esac
+  tj_is_a_shell "$1" || return
   grep -qs "^PPid:.$1\$" /proc/[0-9]*/status && ! tj_handles_sigterm "$1"
 }
 

@@ -72,7 +72,7 @@ END
     tj_nap 0.05
   done
   # Only this node can see why its sshd refuses a login.
-  tj_remote "$TRAINJOB_POD_IP" '' true </dev/null || tj_blame_sshd "sshd lets nobody log in" "Set user_id"
+  tj_ask "$TRAINJOB_POD_IP" '' true </dev/null || tj_blame_sshd "sshd lets nobody log in" "Set user_id"
 }
 
 tj_blame_sshd() {
@@ -84,13 +84,13 @@ tj_await_launchers_end() { until [ -e "$tj_mpi/launcher-ended" ]; do sleep 1; do
 
 # Workers in a Job of their own each get a session that stays open. However the launcher ends, that closes it.
 tj_greet() {
-  tj_remote "$1" '' true || return
+  tj_ask "$1" '' true || return
   [ "$tj_several_jobs" = 1 ] || return 0
   tj_line="echo trainjob-held; read -r _; : >'$tj_mpi/launcher-ended'"
   tj_file=$tj_mpi/greetings/lifeline-$1
   [ -p "$tj_file.in" ] || mkfifo "$tj_file.in"
   : >"$tj_file"
-  tj_remote "$1" '' "$tj_line" <>"$tj_file.in" >>"$tj_file" &
+  tj_ask "$1" '' "$tj_line" <>"$tj_file.in" >>"$tj_file" &
   until grep -q trainjob-held "$tj_file"; do
     kill -0 $! 2>/dev/null || return
     tj_nap 0.05

@@ -12,7 +12,10 @@ tj_mpi=$tj_scratch/mpi
 
 tj_check_transport() { :; }
 tj_open_transport() { :; }
-tj_greet() { tj_remote "$1" "$2" true; }
+tj_greet() { tj_ask "$1" "$2" true; }
+
+# Like tj_remote, for a request of ours, which must not be taken for a launcher's.
+tj_ask() { tj_remote "$1" "$2" "trainjob:$3"; }
 
 tj_before_gate() {
   tj_deadline=$(($(date +%s) + tj_gate_seconds))
@@ -27,10 +30,7 @@ tj_before_command() {
     tj_name=${tj_file##*/mpi-bin-}
     ln -s "$tj_file" "$tj_mpi/bin/${tj_name%.sh}"
   done
-  tj_install_python_hook
   export PATH="$tj_mpi/bin:$PATH"
-  # A user that the image does not know gets /, where horovodrun cannot write its cache.
-  [ "${HOME:-/}" != / ] || export HOME="$tj_mpi"
   # Remote sessions start from this file, so no value has to travel on a command line.
   (PATH=${PATH%"$tj_path_suffix"} && export -p) >"$tj_mpi/environment.part"
   mv "$tj_mpi/environment.part" "$tj_mpi/environment"
@@ -96,10 +96,9 @@ tj_serve() {
   tj_await_launchers_end
 }
 
-tj_stop_worker() { tj_remote "$2" "$3" "/bin/sh '$tj_config/mpi-session.sh' --stop-ranks" >/dev/null 2>&1; }
+tj_stop_worker() { tj_ask "$2" "$3" --stop-ranks >/dev/null 2>&1; }
 
 tj_interrupt() {
-  : >"$tj_mpi/stopping"
   # An evicted launcher takes only the pods of its own Job with it.
   if [ "$TRAINJOB_NODE_RANK$tj_several_jobs" = 01 ]; then tj_for_each_worker tj_stop_worker & fi
   {
@@ -118,7 +117,7 @@ tj_after_command() {
   # shellcheck disable=SC2016
   tj_line='[ ! -f "$TRAINJOB_RESULT_FILE" ] || { echo; echo trainjob-result; cat "$TRAINJOB_RESULT_FILE"; }'
   tj_deadline=$(($(date +%s) + 360))
-  until tj_remote "$tj_address" "$tj_pod" "$tj_line" >"$tj_mpi/result" </dev/null; do
+  until tj_ask "$tj_address" "$tj_pod" "$tj_line" >"$tj_mpi/result" </dev/null; do
     if [ -n "$tj_stopped" ] || [ "$(date +%s)" -ge "$tj_deadline" ]; then
       echo "trainjob: the command succeeded, but node $tj_rank could not be asked for its result" >&2
       tj_code=1

@@ -4,23 +4,11 @@
 
 tj_note_file=${TRAINJOB_NOTE_FILE:-/dev/termination-log}
 
-# KIND MESSAGE: the job cannot start. KIND is gate (a node is missing) or setup (the image lacks something).
+# KIND MESSAGE: KIND is gate (a node is missing), setup (the image lacks something) or group (the nodes trained apart).
 tj_give_up() {
   echo "trainjob: $2" >&2
   printf 'trainjob/1 gave_up=%s\n%s' "$1" "$2" >"$tj_note_file"
   exit 1
-}
-
-# The kernel may have killed a child, which the container's exit code does not show.
-tj_count_oom_kills() {
-  tj_oom_kills=0
-  [ $$ = 1 ] || return 0
-  for tj_file in /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control; do
-    [ -r $tj_file ] || continue
-    while read -r tj_key tj_value; do
-      [ "$tj_key" != oom_kill ] || tj_oom_kills=$tj_value
-    done <$tj_file
-  done
 }
 
 tj_result_in_hex() { [ "$tj_size" -lt 0 ] || od -An -v -tx1 "$TRAINJOB_RESULT_FILE" | tr -d ' \n'; }
@@ -32,9 +20,11 @@ tj_finish() {
   if [ -f "$TRAINJOB_RESULT_FILE" ] && { [ "$TRAINJOB_NODE_RANK" = 0 ] || [ "$tj_elastic" = 1 ]; }; then
     tj_size=$(($(wc -c <"$TRAINJOB_RESULT_FILE")))
   fi
-  tj_count_oom_kills
+  # A preStop hook that is not a command leaves no room for ours.
+  [ "$tj_sees_stops" = 1 ] || tj_stopped=${tj_stopped:-unknown}
   tj_note="trainjob/1 began=$tj_began ended=$tj_ended stopped=$tj_stopped stopped_at=$tj_stopped_at"
-  tj_note="$tj_note oom_kills=$tj_oom_kills result=$tj_size${tj_extra_fields:+ $tj_extra_fields}"
+  tj_note="$tj_note oom_kills=${tj_oom_kills:-0} outlived_oom_kills=$tj_outlived result=$tj_size"
+  tj_note="$tj_note${tj_extra_fields:+ $tj_extra_fields}"
   {
     echo "$tj_note"
     [ "$tj_size" -lt 0 ] || [ "$tj_size" -gt 1500 ] || cat "$TRAINJOB_RESULT_FILE"

@@ -4,7 +4,6 @@ tj_before_command() {
   # torchrun would otherwise guess from the host name whether it hosts the store, and can guess wrong.
   export PET_RDZV_CONF="${PET_RDZV_CONF:+$PET_RDZV_CONF,}is_host=$((TRAINJOB_NODE_RANK == 0))"
   export TRAINJOB_ROUND_FILE="$tj_scratch/round"
-  tj_install_python_hook
 }
 
 # The Python hook leaves the file empty on a node where torchrun never started a rank.

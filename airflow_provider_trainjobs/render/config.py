@@ -2,18 +2,32 @@
 
 import base64
 import math
+from collections.abc import Mapping
 from shlex import quote
 from typing import Any
 
 from airflow_provider_trainjobs import pod
 from airflow_provider_trainjobs.model.diagnosis import invalid
 from airflow_provider_trainjobs.model.plan import Plan, RolePlan
+from airflow_provider_trainjobs.model.quantities import amount
 from airflow_provider_trainjobs.model.record import MAX_RESULT_BYTES
 from airflow_provider_trainjobs.model.spec import JobSpec
 from airflow_provider_trainjobs.render.environment import exports, unshell_names, user_variables
 from airflow_provider_trainjobs.render.layout import Layout, is_wrapped
+from airflow_provider_trainjobs.render.pre_stop import sees_stops
 
 MAX_CONFIG_BYTES = 1024 * 1024
+_ENTRY_SCRIPTS = (
+    "entry.sh",
+    "gate.sh",
+    "command.sh",
+    "signals.sh",
+    "memory.sh",
+    "monitor.sh",
+    "report.sh",
+    "user-init.sh",
+)
+_PYTHON_HOOK = ("sitecustomize.py", "trainjob_hook.py")
 _ENV_PROGRAM = "$(PATH=$PATH:/usr/bin:/bin && command -v env)"  # BusyBox images have no /usr/bin/env
 
 
@@ -25,11 +39,11 @@ def file_keys(spec: JobSpec) -> dict[str, str]:
 def config_content(spec: JobSpec, plan: Plan, layout: Layout) -> dict[str, Any]:
     slots = [role.slots for role in plan.roles for _ in range(role.count)]
     data = {
-        **pod.scripts("entry.sh", "gate.sh", "report.sh"),
+        **pod.scripts(*_ENTRY_SCRIPTS, *_PYTHON_HOOK * spec.watch_python),
         **plan.scripts,
         "hostfile": "".join(f"{host} slots={count}\n" for host, count in zip(layout.hosts, slots, strict=True)),
         "job.sh": _job_script(spec, plan, layout),
-        **{f"role-{role.name}.sh": _role_script(spec, role) for role in plan.roles if is_wrapped(role)},
+        **{f"role-{role.name}.sh": _role_script(spec, plan, role) for role in plan.roles if is_wrapped(role)},
     }
     own = sum(len(text.encode()) for text in data.values())
     size = sum(map(len, spec.files.values()))
@@ -59,18 +73,32 @@ def _job_script(spec: JobSpec, plan: Plan, layout: Layout) -> str:
         "tj_poll_seconds": 0.05 if plan.nodes <= 16 else 1,
         "tj_max_result_bytes": MAX_RESULT_BYTES,
     }
-    return "".join(f"{name}={quote(str(value))}\n" for name, value in settings.items())
+    return _assignments(settings)
 
 
-def _role_script(spec: JobSpec, role: RolePlan) -> str:
+def _role_script(spec: JobSpec, plan: Plan, role: RolePlan) -> str:
     own = user_variables(spec, role)
     aliases = " ".join(f'"{name}=${alias}"' for name, alias in unshell_names(spec, role).items())
+    settings = {"tj_home_is_given": int("HOME" in own), "tj_sees_stops": int(sees_stops(role)), **role.settings}
     lines = [
         "tj_export() {",
         *exports({name: value for name, value in role.env.items() if name not in own}),
+        *(_thread_limit(role) if plan.limits_threads else []),
         ":",
         "}",
-        *([f'tj_exec() {{ exec "{_ENV_PROGRAM}" -- {aliases} "$@"; }}'] if aliases else []),
+        *([f'tj_exec() {{ exec $tj_setsid "{_ENV_PROGRAM}" -- {aliases} "$@"; }}'] if aliases else []),
         *(f'. "$TRAINJOB_DIR/config/"{quote(name)}' for name in role.hooks),
     ]
-    return "\n".join(lines) + "\n"
+    return _assignments(settings) + "\n".join(lines) + "\n"
+
+
+def _thread_limit(role: RolePlan) -> list[str]:
+    """Libraries otherwise start a thread for each of the machine's cores, which the CPU limit then throttles."""
+    if not (cpus := role.shape.limits.get("cpu")):
+        return []
+    threads = max(1, int(amount(cpus) / max(1, role.slots)))
+    return [f'export OMP_NUM_THREADS="${{OMP_NUM_THREADS-{threads}}}"']
+
+
+def _assignments(settings: Mapping[str, object]) -> str:
+    return "".join(f"{name}={quote(str(value))}\n" for name, value in settings.items())

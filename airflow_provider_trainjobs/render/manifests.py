@@ -20,6 +20,7 @@ from airflow_provider_trainjobs.render.job_patches import deadline_patch, with_j
 from airflow_provider_trainjobs.render.layout import Group, Layout, is_wrapped, lay_out
 from airflow_provider_trainjobs.render.next_attempt import remember
 from airflow_provider_trainjobs.render.pod import pod_template
+from airflow_provider_trainjobs.render.pre_stop import sees_stops
 from airflow_provider_trainjobs.render.scheduling import Manifest
 
 _RBAC = "rbac.authorization.k8s.io"
@@ -69,7 +70,15 @@ def render(submission: Submission, name: str, namespace: str, now: float) -> lis
         submitted_at=now,
         detached=submission.detached,
         roles=tuple(
-            RoleRecord(role.name, role.count, role.helper, role.shape.gpus, role.slots, is_wrapped(role))
+            RoleRecord(
+                role.name,
+                role.count,
+                role.helper,
+                role.shape.gpus,
+                role.slots,
+                is_wrapped(role),
+                is_wrapped(role) and not sees_stops(role),
+            )
             for role in plan.roles
         ),
         objects=tuple((each["apiVersion"], each["kind"], each["metadata"]["name"]) for each in owned),

@@ -6,13 +6,14 @@ from typing import Any
 from airflow_provider_trainjobs.model import record
 from airflow_provider_trainjobs.model.identity import Owner
 from airflow_provider_trainjobs.model.merging import patched
-from airflow_provider_trainjobs.model.plan import JOB_DIR, Plan
+from airflow_provider_trainjobs.model.plan import JOB_DIR, Plan, scratch_mount
 from airflow_provider_trainjobs.model.quantities import amount
 from airflow_provider_trainjobs.model.spec import TRAINER, JobSpec, PodShape
 from airflow_provider_trainjobs.render import environment
 from airflow_provider_trainjobs.render.config import file_keys
 from airflow_provider_trainjobs.render.environment import ROOT
 from airflow_provider_trainjobs.render.layout import Group, Layout
+from airflow_provider_trainjobs.render.pre_stop import with_pre_stop
 
 _ENTRY = ["/bin/sh", f"{JOB_DIR}/config/entry.sh"]
 _DEFAULT_SHM = "8Gi"
@@ -121,6 +122,15 @@ def _restricted(spec: JobSpec) -> dict[str, Any]:
     return {"spec": {"securityContext": pod, "containers": [{"name": TRAINER, "securityContext": container}]}}
 
 
+def _lacks_a_name(pod: Mapping[str, Any], trainer: Mapping[str, Any]) -> bool:
+    """Whether the user may be one that the image does not know. Root's /etc/passwd must stay open to installs."""
+    context = {**pod.get("securityContext", {}), **trainer.get("securityContext", {})}
+    has_its_own = any(
+        mount.get("mountPath", "").rstrip("/") in ("/etc", "/etc/passwd") for mount in trainer["volumeMounts"]
+    )
+    return bool(context.get("runAsUser") or context.get("runAsNonRoot")) and not has_its_own
+
+
 def _completed(pod: Mapping[str, Any], spec: JobSpec, plan: Plan, group: Group) -> dict[str, Any]:
     """The defaults that depend on what the user's patch left."""
     role = group.roles[0]
@@ -137,8 +147,13 @@ def _completed(pod: Mapping[str, Any], spec: JobSpec, plan: Plan, group: Group) 
         trainer["volumeMounts"] = [*trainer["volumeMounts"], {"name": "trainjob-shm", "mountPath": "/dev/shm"}]
 
     ours = list(role.init_containers)
+    if _lacks_a_name(pod, trainer):
+        ours.append({"name": "trainjob-passwd", "command": ["/bin/sh", f"{JOB_DIR}/config/user-init.sh"]})
+        trainer["volumeMounts"] = [*trainer["volumeMounts"], scratch_mount("passwd", "/etc/passwd")]
     if not group.wrapped or any(map(environment.refers_to_an_address, group.roles)):
         ours.append({"name": record.GATE_CONTAINER, "command": [*_ENTRY, "gate"]})
+        # The kubelet may start the next container from a copy of the pod that is older than the leader's address.
+        ours.append({"name": "trainjob-past-gate", "command": ["/bin/sh", "-c", ":"]})
     inherited = {key: trainer[key] for key in ("image", "imagePullPolicy", "securityContext") if key in trainer}
     inherited |= {
         "resources": trainer["resources"],
@@ -159,7 +174,7 @@ def _completed(pod: Mapping[str, Any], spec: JobSpec, plan: Plan, group: Group) 
             "timeoutSeconds": 30,
             "failureThreshold": 2**30,
         }
-        trainer.setdefault("startupProbe", probe)
+        trainer = with_pre_stop({"startupProbe": probe, **trainer})
     tolerations = pod.get("tolerations", [])
     tolerations = tolerations + [
         {"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": _LOST_NODE_SECONDS}

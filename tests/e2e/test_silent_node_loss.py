@@ -33,15 +33,18 @@ IMPATIENT = """
 @pytest.mark.slow
 def test_a_survivor_that_times_out_first_is_not_blamed_for_a_lost_machine(airflow, namespace):
     tasks = both_modes(train=python(IMPATIENT, **machine_by_rank()))
-    run = start(airflow, namespace, **tasks)
-    pods = [training_pods(namespace, run, task) for task in tasks]
+    runs, pods = {}, []
+    for task, arguments in tasks.items():  # One after the other, so that the second is placed as the first was.
+        runs[task] = start(airflow, namespace, **{task: arguments})
+        pods.append(training_pods(namespace, runs[task], task))
     (healthy,), (lost,) = ({each[rank]["spec"]["nodeName"] for each in pods} for rank in (0, 1))
     assert healthy != lost
-    for task in tasks:
+    for task, run in runs.items():
         run.wait_log(task, "[node 0] in step")
     with namespace.cluster.unplugged(lost):
-        assert_green(run, tasks, timeout=240)
-    for task in tasks:
+        for task, run in runs.items():
+            assert_green(run, [task], timeout=240)
+    for task, run in runs.items():
         assert run.xcom(task) == 2
         log = run.log(task)
         first = next((index for index, line in enumerate(log) if "node 1 was lost" in line), None)

@@ -151,13 +151,13 @@ def test_a_job_that_cannot_start_says_why(airflow, namespace, make_namespace):
 
 @pytest.mark.slow
 def test_with_args_alone_the_leaders_address_works_at_once(hook):
-    """Several jobs, because which of DNS and the annotation comes first varies."""
-    words = ["sh", "-c", "ping -c 1 -W 1 $MASTER_ADDR 2>&1 | grep PING; sleep 3"]
+    """Many jobs, because the kubelet only now and then starts a container from an older copy of its pod."""
+    words = ["sh", "-c", "echo leader $MASTER_ADDR"]
     job = {**shell("", nodes=3, log_ranks="all"), "image": "localhost/entrypoint:1", "command": None, "args": words}
 
     def nodes_that_found_it(name):
         hook.wait(reference := hook.submit(name, **job))
-        return sum("PING" in " ".join(hook.logs(reference, rank=rank)) for rank in range(3))
+        return sum(hook.logs(reference, rank=rank)[-1].startswith("leader 10.") for rank in range(3))
 
-    with ThreadPoolExecutor(3) as pool:
-        assert list(pool.map(nodes_that_found_it, (f"job-{number}" for number in range(12)))) == [3] * 12
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(nodes_that_found_it, (f"job-{number}" for number in range(48)))) == [3] * 48

@@ -103,7 +103,18 @@ spec:
           value: $(TRAINJOB_NODE_RANK)
         - name: PET_NPROC_PER_NODE
           value: '8'
+        - name: PL_TRAINER_NUM_NODES
+          value: '2'
         image: image
+        lifecycle:
+          preStop:
+            exec:
+              command:
+              - /bin/sh
+              - -c
+              - PATH=$PATH:/usr/bin:/bin date +%s.%N >/trainjob/scratch/stopping;
+                exec "$@"
+              - sh
         name: trainer
         resources:
           limits:

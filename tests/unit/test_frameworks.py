@@ -181,12 +181,14 @@ def test_xgboosts_task_ids_sort_as_text_in_the_order_of_the_nodes():
 
 def test_deepspeeds_stand_in_passes_the_users_words_on_after_its_own(tmp_path):
     (tmp_path / "config").mkdir()
+    (tmp_path / "scratch").mkdir()
     for name, text in planned("deepspeed")[1].scripts.items():
         (tmp_path / "config" / name).write_text(text)
     (tmp_path / "deepspeed").write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
     (tmp_path / "deepspeed").chmod(0o755)
     words = shell(
-        """tj_scratch=$TRAINJOB_DIR/scratch; . "$TRAINJOB_DIR/config/deepspeed-on-path.sh"; tj_before_command
+        """tj_scratch=$TRAINJOB_DIR/scratch tj_stand_ins=deepspeed:deepspeed-launch.sh
+        . "$TRAINJOB_DIR/config/torch-libraries.sh"
         PATH=/elsewhere:$PATH deepspeed 'a $b.py' '*'""",
         PATH=f"{tmp_path}:/usr/bin:/bin",
         TRAINJOB_DIR=str(tmp_path),

@@ -42,7 +42,8 @@ def _launcher(arguments: Mapping[str, Any]) -> list[str]:
     several = any(role.slots > 1 for role in plan.roles)
     if isinstance(framework, Mpi):
         return ["mpirun" if framework.implementation == "openmpi" else "mpiexec", _PYTHON]
-    if isinstance(framework, Torch | DeepSpeed) and (several or plan.min_nodes):
+    lacks_ranks = any(role.slots and "RANK" not in role.env for role in plan.roles)
+    if isinstance(framework, Torch | DeepSpeed) and (several or lacks_ranks):
         return [_PYTHON, "-m", "torch.distributed.run"]
     if isinstance(framework, Paddle) and several and framework.mode != "legacy":
         return [_PYTHON, "-m", "paddle.distributed.launch"]

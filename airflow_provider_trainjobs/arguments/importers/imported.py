@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from airflow_provider_trainjobs.frameworks.base import Framework
+from airflow_provider_trainjobs.frameworks.torch import Torch
 from airflow_provider_trainjobs.model.plan import Plan, RolePlan, Site
 from airflow_provider_trainjobs.model.spec import JobSpec
 
-OldVariables = Callable[[Plan, RolePlan], Mapping[str, str]]
+OldVariables = Callable[[Plan, RolePlan], Mapping[str, str | None]]  # None is for one that the operator did not set.
 
 
 @dataclass
@@ -53,6 +54,10 @@ class ImportedJob(Framework):
         return self.framework.elastic
 
     def plan(self, spec: JobSpec, site: Site) -> Plan:
-        plan = self.framework.plan(spec, site)
-        roles = (replace(role, env={**role.env, **self.variables(plan, role)}) for role in plan.roles)
-        return replace(plan, roles=tuple(roles))
+        framework = self.framework
+        plan = framework.group_plan(spec, site) if isinstance(framework, Torch) else framework.plan(spec, site)
+        roles = []
+        for role in plan.roles:
+            variables = {**role.env, **self.variables(plan, role)}
+            roles.append(replace(role, env={name: value for name, value in variables.items() if value is not None}))
+        return replace(plan, roles=tuple(roles), limits_threads=False)

@@ -28,6 +28,7 @@ _RUNTIMES: dict[str, dict[str, Any]] = {
     "mpi-distributed": _MPI,
 }
 _TORCH_IMAGE = "pytorch/pytorch:2.13.0-cuda13.0-cudnn9-runtime"
+_NEVER_SET = ("MASTER_ADDR", "MASTER_PORT", "RANK", "WORLD_SIZE", "NODE_RANK", "LOCAL_RANK")
 _MPI_USER = 1000
 
 
@@ -99,9 +100,10 @@ def _apply(template: Fields, targets: list[str], job: Imported) -> None:
         replicas.pod, replicas.metadata = patched(replicas.pod, patch.pod), patched(replicas.metadata, patch.metadata)
 
 
-def _torch_variables(plan: Plan, role: RolePlan) -> dict[str, str]:
-    """Without GPUs, the runtime starts one process for each CPU."""
+def _torch_variables(plan: Plan, role: RolePlan) -> dict[str, str | None]:
+    """The runtime sets only torchrun's own variables. Without GPUs, it starts one process for each CPU."""
+    unset: dict[str, str | None] = dict.fromkeys(_NEVER_SET)
     if role.shape.procs_per_node or role.shape.gpus:
-        return {}
+        return unset
     requests = {**role.shape.resources, **role.shape.trainer_patch.get("resources", {}).get("requests", {})}
-    return {"PET_NPROC_PER_NODE": str(max(1, math.ceil(amount(requests.get("cpu", 1)))))}
+    return {**unset, "PET_NPROC_PER_NODE": str(max(1, math.ceil(amount(requests.get("cpu", 1)))))}

@@ -12,6 +12,7 @@ from airflow_provider_trainjobs.model.spec import WORKER
 
 _MASTER_AND_WORKER = {"master": "master", WORKER: WORKER}
 _RANK_VARIABLES = ("MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE", "RANK")
+_NEVER_SET = dict.fromkeys(("NODE_RANK", "LOCAL_RANK"))
 _TORCH_PORT = 23456
 
 
@@ -113,20 +114,20 @@ def _elastic_policy(policy: Fields, job: Imported) -> dict[str, str]:
     return {name: value for name, value in variables.items() if value}
 
 
-def _torch_variables(plan: Plan, role: RolePlan, elastic: Mapping[str, str] | None) -> dict[str, str]:
+def _torch_variables(plan: Plan, role: RolePlan, elastic: Mapping[str, str] | None) -> Mapping[str, str | None]:
     if role.helper:
         return {}
     if elastic is None:
         # RANK counts pods, and WORLD_SIZE counts processes only where their number is given.
         pods = sum(each.count for each in plan.roles if each.slots)
-        return {"RANK": NODE_RANK, "WORLD_SIZE": str(pods * (role.shape.procs_per_node or 1))}
+        return {**_NEVER_SET, "RANK": NODE_RANK, "WORLD_SIZE": str(pods * (role.shape.procs_per_node or 1))}
     # At a fixed size the command may still ask for a rendezvous.
     rendezvous = {
         "PET_RDZV_ENDPOINT": f"{address(0)}:{role.env['MASTER_PORT']}",
         "PET_RDZV_ID": f"$(TRAINJOB_RUN_KEY)-{ATTEMPT}",
         "PET_LOCAL_ADDR": POD_IP,
     }
-    return {**rendezvous, **elastic}
+    return {**_NEVER_SET, **rendezvous, **elastic}
 
 
 def _xgboost_variables(plan: Plan, role: RolePlan) -> dict[str, str]:

@@ -1,0 +1,200 @@
+"""Leaves evidence for the entry script from inside the job's Python processes, which may be as old as 3.8.
+
+It imports only what Python has loaded by itself or has built in, starts no thread, and lets no error of its own out.
+"""
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from importlib.machinery import ModuleSpec
+    from types import TracebackType
+    from typing import Any
+
+_SIGTERM = 15
+_LONG_TRAINING_SECONDS = 60
+_MPI_VARIABLES = (
+    ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
+    ("PMI_SIZE", "PMI_RANK"),
+    ("HOROVOD_SIZE", "HOROVOD_RANK"),
+)
+_folder = ""
+
+
+def install(folder: str) -> None:
+    global _folder
+    _folder = folder
+    callbacks: dict[str, Callable[[Any], None]] = {
+        "torch.distributed.distributed_c10d": _note_groups,
+        "torch.optim.optimizer": _note_steps,
+        "torch.distributed.elastic.multiprocessing.subprocess_handler.subprocess_handler": _spare_loader_workers,
+        "lightning.fabric.plugins.environments.lightning": _let_lightning_start_processes,
+        "lightning_fabric.plugins.environments.lightning": _let_lightning_start_processes,
+    }
+    sys.meta_path.insert(0, _ImportWatcher(callbacks))
+    # Before 3.10, atexit's callbacks live in its module, which would have to stay loaded.
+    if _is_first("TRAINJOB_PYTHON_PID") and sys.hexversion >= 0x030A0000:
+        _note_how_it_ends()
+    _note_mpi_rank()
+    if "TRAINJOB_ROUND_FILE" in os.environ:
+        _note_elastic_round(os.environ["TRAINJOB_ROUND_FILE"])
+
+
+def _built_in(name: str) -> "Any":
+    """A module that is part of the interpreter, left out of the list of those that the program has loaded."""
+    return sys.modules.get(name) or (__import__(name) and sys.modules.pop(name))
+
+
+def _append(name: str, text: str = "") -> None:
+    try:
+        descriptor = os.open(os.path.join(_folder, name), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+        try:
+            os.write(descriptor, text.encode())
+        finally:
+            os.close(descriptor)
+    except OSError:
+        pass
+
+
+def _is_first(variable: str) -> bool:
+    """Whether no ancestor has asked this. A child inherits variables such as a rank's number, but not its duties."""
+    return os.environ.setdefault(variable, str(os.getpid())) == str(os.getpid())
+
+
+class _ImportWatcher:
+    """Calls back when the program itself has imported a module."""
+
+    def __init__(self, callbacks: "dict[str, Callable[[Any], None]]") -> None:
+        self._callbacks = callbacks
+        self._searching: set[str] = set()
+
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
+        if name not in self._callbacks or name in self._searching:
+            return None
+        self._searching.add(name)  # Another finder may ask all the others too.
+        try:
+            finders = (finder for finder in sys.meta_path if hasattr(finder, "find_spec"))
+            spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
+        finally:
+            self._searching.discard(name)
+        # Only a loader that serves this one module may be changed.
+        if spec and getattr(spec.loader, "name", None) == name:
+            self._call_back_after(spec.loader, self._callbacks[name])
+        return spec
+
+    @staticmethod
+    def _call_back_after(loader: "Any", callback: "Callable[[Any], None]") -> None:
+        def exec_module(module: object) -> None:
+            del loader.exec_module
+            loader.exec_module(module)
+            try:
+                callback(module)
+            except Exception:  # The library is of a version that has no such part.
+                return
+
+        loader.exec_module = exec_module
+
+
+def _note_how_it_ends() -> None:
+    """A shell hides the exit code of a program that outlived a child's OOM kill."""
+    pid = os.getpid()
+
+    def at_exit() -> None:
+        if os.getpid() == pid and not hasattr(sys, "last_value"):
+            _append("ended-well")
+
+    if os.path.exists(os.path.join(_folder, "ended-well")):
+        os.unlink(os.path.join(_folder, "ended-well"))
+    _built_in("atexit").register(at_exit)
+
+
+def _note_mpi_rank() -> None:
+    found = [(os.environ.get(size), os.environ[rank]) for size, rank in _MPI_VARIABLES if rank in os.environ]
+    if not (found and _is_first("TRAINJOB_RANK_PID")):
+        return
+    size, rank = found[0]
+    _append("mpi-ranks", f"{size} {rank}\n")
+
+    def report(kind: "type[BaseException]", error: BaseException, trace: "TracebackType | None") -> None:
+        """mpirun merges all ranks' output, so a rank that raises puts its number before its traceback."""
+        lines = "".join(__import__("traceback").format_exception(kind, error, trace)).splitlines()
+        sys.stderr.write("".join(f"[MPI rank {rank}]: {line}\n" for line in lines))
+        sys.stderr.flush()
+        if "mpi4py.MPI" in sys.modules:  # It would otherwise wait in MPI_Finalize for ever.
+            __import__("mpi4py.run").run.set_abort_status(1)
+
+    if "TRAINJOB_MPI_IMPLEMENTATION" in os.environ:
+        sys.excepthook = report
+
+
+def _note_elastic_round(path: str) -> None:
+    """torchrun gives each round a port of its own, which serves as the round's id."""
+    is_rank = "GROUP_WORLD_SIZE" in os.environ and _is_first("TRAINJOB_RANK_PID")
+    _append(path, f"{os.environ.get('MASTER_PORT')}/{os.environ['GROUP_WORLD_SIZE']}\n" if is_rank else "")
+
+
+def _note_group(group: "Any") -> None:
+    try:
+        _append("groups", f"{group.size()} {group.rank()}\n")
+    except Exception:  # It is None, as the group was destroyed.
+        return
+
+
+def _note_groups(c10d: "Any") -> None:
+    """A group counts even if it has gone by the time of the steps."""
+    update = c10d._update_default_pg
+
+    def update_and_note(group: object) -> None:
+        update(group)
+        _note_group(group)
+
+    c10d._update_default_pg = update_and_note
+
+
+def _note_steps(optimizers: "Any") -> None:
+    torch, monotonic = sys.modules["torch"], _built_in("time").monotonic
+    due = [(0.0, "stepped")]
+
+    def is_compiling() -> bool:
+        return bool(torch.compiler.is_compiling())
+
+    def after_step(*_: object) -> None:
+        # torch.compile must find nothing here to trace.
+        if is_compiling() or not due or monotonic() < due[0][0]:
+            return
+        name = due.pop()[1]
+        if name == "stepped":
+            due.append((monotonic() + _LONG_TRAINING_SECONDS, "stepped-for-a-minute"))
+        _note_group(torch.distributed.group.WORLD)
+        _append(name)
+
+    optimizers.register_optimizer_step_post_hook(after_step)
+
+
+def _spare_loader_workers(handlers: "Any") -> None:
+    """torchrun signals a rank's whole process group. A DataLoader then raises, in the middle of the last checkpoint."""
+    close = handlers.SubprocessHandler.close
+
+    def close_rank_alone(self: "Any", death_sig: "int | None" = None) -> None:
+        if death_sig in (None, _SIGTERM) and os.path.exists(os.path.join(os.path.dirname(_folder), "stopping")):
+            self.proc.send_signal(_SIGTERM)
+        else:
+            close(self, death_sig)
+
+    handlers.SubprocessHandler.close = close_rank_alone
+
+
+def _let_lightning_start_processes(environments: "Any") -> None:
+    """A pod of one process has LOCAL_RANK, which Lightning takes to mean that the others run already."""
+    validate = environments.LightningEnvironment.validate_settings
+
+    def validate_settings(self: object, num_devices: int, num_nodes: int) -> None:
+        is_the_pods_only_process = os.environ.get("WORLD_SIZE") == os.environ.get("TRAINJOB_NODES")
+        if num_devices > 1 and is_the_pods_only_process and os.environ.get("LOCAL_RANK") == "0":
+            for name in ("LOCAL_RANK", "RANK", "WORLD_SIZE"):
+                os.environ.pop(name, None)
+        validate(self, num_devices, num_nodes)
+
+    environments.LightningEnvironment.validate_settings = validate_settings
