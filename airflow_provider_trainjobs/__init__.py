@@ -38,6 +38,7 @@ _NAMES_BY_MODULE = {
         "TrainJobFatalError",
         "TrainJobOutOfMemoryError",
         "TrainJobDisruptedError",
+        "TrainJobHardwareError",
         "TrainJobStalledError",
         "TrainJobTimeoutError",
         "TrainJobLostError",

@@ -78,6 +78,7 @@ def _parser() -> argparse.ArgumentParser:
     logs.add_argument("-f", "--follow", action="store_true", help="go on until the job ends, across restarts")
     logs.add_argument("--rank", type=_whole, default=0, help="the node; by default 0")
     logs.add_argument("--tail", type=_whole, metavar="LINES")
+    add("stack", _stack, "show where a running job's ranks are, grouped")
     remove = add("delete", _delete, "stop a job, and remove all its objects")
     remove.add_argument("--no-wait", action="store_true", help="return while the pods still have their grace period")
     return parser
@@ -154,6 +155,11 @@ async def _logs(options: argparse.Namespace, backend: Backend, found: list[inspe
         lines = inspect.log_lines(backend, options.job, options.rank, tail=options.tail)
     async for line in lines:
         print(line, flush=options.follow)
+
+
+async def _stack(options: argparse.Namespace, backend: Backend, found: list[inspect.JobStatus]) -> None:
+    for line in await inspect.stack_lines(backend, options.job):
+        print(_printable(line))
 
 
 async def _delete(options: argparse.Namespace, backend: Backend, found: list[inspect.JobStatus]) -> None:

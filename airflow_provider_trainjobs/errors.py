@@ -46,8 +46,12 @@ class TrainJobDisruptedError(TrainJobError):
     """Evictions, preemptions or lost nodes have used up `max_restarts`."""
 
 
-class TrainJobStalledError(TrainJobError):
-    """No node printed anything for `stall_timeout`."""
+class TrainJobHardwareError(TrainJobFailedError):
+    """Failures of machines have used up `max_restarts`. The diagnosis has the `machine`, if the logs show which."""
+
+
+class TrainJobStalledError(TrainJobFailedError):
+    """No node printed anything for `stall_timeout`, or a collective timed out."""
 
 
 class TrainJobTimeoutError(TrainJobError):
@@ -83,6 +87,8 @@ _CLASS_BY_KIND: dict[Kind, type[TrainJobError]] = {
     Kind.FATAL_EXIT: TrainJobFatalError,
     Kind.OUT_OF_MEMORY: TrainJobOutOfMemoryError,
     Kind.DISRUPTED: TrainJobDisruptedError,
+    Kind.HARDWARE: TrainJobHardwareError,
+    Kind.NO_OTHER_MACHINE: TrainJobStartupError,
     Kind.STALLED: TrainJobStalledError,
     Kind.DEADLINE: TrainJobTimeoutError,
     Kind.LOST: TrainJobLostError,

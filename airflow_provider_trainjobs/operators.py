@@ -94,6 +94,7 @@ class TrainJobOperator(BaseOperator):
         skip_exit_codes: Items = None,
         log_ranks: Later = None,
         watch_python: bool | Later = None,
+        hardware_patterns: Table = None,
         manifest: PurePath | Later = None,
         preset: Table | Items = None,
         backend: Later = None,

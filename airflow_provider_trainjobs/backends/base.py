@@ -13,7 +13,7 @@ from airflow_provider_trainjobs.model.merging import stacked
 from airflow_provider_trainjobs.model.plan import Site
 from airflow_provider_trainjobs.model.record import Claim, Ending, Seen
 from airflow_provider_trainjobs.model.snapshot import JobView, PodView, Snapshot, Surroundings
-from airflow_provider_trainjobs.render.job_patches import deadline_patch, hold_patch
+from airflow_provider_trainjobs.render.job_patches import deadline_patch, hold_patch, reservation_patch
 
 Manifest = dict[str, Any]
 
@@ -105,10 +105,17 @@ class Backend(ABC):
         """Chunks of lines that each begin with an RFC 3339 time. Raises LogUnavailableError."""
 
     @abstractmethod
+    async def request_stacks(self, pods: Sequence[PodView], request: int) -> None:
+        """The pods answer in their logs, with this number."""
+
+    @abstractmethod
     async def _patch(self, job: JobView, patch: Manifest, if_unchanged: bool = False) -> bool: ...
 
     async def record_seen(self, leader: JobView, seen: Seen) -> bool:
         return await self._patch(leader, _annotation(record.SEEN, seen), if_unchanged=True)
+
+    async def set_notice(self, leader: JobView, text: str) -> bool:
+        return await self._patch(leader, {"metadata": {"annotations": {record.NOTICE: text or None}}})
 
     async def halt(self, job: JobView, ending: Ending | None = None) -> bool:
         """Stops the pods, and leaves the Job. An ending is recorded with it, if the Job is unchanged."""
@@ -118,6 +125,8 @@ class Backend(ABC):
             **({} if job.kueue_queue else {"parallelism": 0}),
         }
         patch = {"metadata": {"labels": {identity.WAITING_LABEL: None}}, "spec": spec}
+        if ending and ending.restarts is not None and job.record and job.takes_turns:
+            patch = stacked(patch, reservation_patch(self.now() + job.record.grace_period))
         if ending:
             return await self._patch(job, stacked(patch, _annotation(record.ENDING, ending)), if_unchanged=True)
         return await self._patch(job, patch)

@@ -34,6 +34,9 @@ class _Annotations(Json):
     previous_ending: str = field(name=record.PREVIOUS_ENDING, default="")
     seen: str = field(name=record.SEEN, default="{}")
     kept: str = field(name=record.KEPT, default="")
+    notice: str = field(name=record.NOTICE, default="")
+    avoided: str = field(name=record.AVOIDED, default="[]")
+    reserved_until: str = field(name=record.RESERVED_UNTIL, default="0")
 
 
 class Metadata(Json):
@@ -183,6 +186,9 @@ def _with_annotations(view: JobView, marks: _Annotations) -> JobView:
         previous_ending=msgspec.json.decode(marks.previous_ending, type=Ending) if marks.previous_ending else None,
         seen=seen,
         kept=bool(marks.kept),
+        notice=marks.notice,
+        avoided=msgspec.json.decode(marks.avoided, type=tuple[str, ...]),
+        reserved_until=float(marks.reserved_until),
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
-from airflow_provider_trainjobs.judge import explanation, log_analysis, success
+from airflow_provider_trainjobs.judge import explanation, hardware, log_analysis, mpi_reports, silence, success
 from airflow_provider_trainjobs.judge.endings import (
     ended_at,
     is_failed_spare,
@@ -14,6 +14,8 @@ from airflow_provider_trainjobs.judge.endings import (
     ran_out_of_memory,
     trained_apart,
 )
+from airflow_provider_trainjobs.judge.log_analysis import LogAnalysis
+from airflow_provider_trainjobs.judge.restarts import restarts_after
 from airflow_provider_trainjobs.judge.termination_message import termination_of
 from airflow_provider_trainjobs.model.diagnosis import Diagnosis, Kind
 from airflow_provider_trainjobs.model.snapshot import Attempt, JobView, PodView, Surroundings
@@ -23,8 +25,7 @@ _REPORT_SECONDS = 1.2
 # For the Job controller to stop the pods, and for Kubernetes to notice a lost machine.
 _SILENCE_SECONDS = 90
 _UNREAD_SECONDS = 10  # For a failed pod's log to answer.
-_LONG_ATTEMPT_SECONDS = 3600
-_RESTARTED_KINDS = (Kind.DISRUPTED, Kind.RESTART_EXIT, Kind.CROWDED_OUT)
+_FINAL_EXITS = (Kind.FATAL_EXIT, Kind.SKIP_EXIT)
 
 Tails = Mapping[str, Sequence[str] | None]  # The last lines by pod uid, or None where the log does not answer.
 
@@ -36,7 +37,9 @@ class Blame(Struct, frozen=True):
 
 
 def blame(attempt: Attempt, tails: Tails, around: Surroundings | None, now: float) -> Blame:
-    logs = {pod.uid: log_analysis.read(tails.get(pod.uid) or ()) for pod in attempt.pods}
+    logs = {
+        pod.uid: log_analysis.read(tails.get(pod.uid) or (), attempt.record.hardware_patterns) for pod in attempt.pods
+    }
     failed = _failed_pods(attempt)
     culprits = [pod for pod in failed if not logs[pod.uid].bystander]
     unread = {pod.uid: pod for pod in attempt.pods if tails.get(pod.uid, ()) is None}
@@ -53,21 +56,24 @@ def blame(attempt: Attempt, tails: Tails, around: Surroundings | None, now: floa
     for pod in _interrupted_pods(attempt, failed, culprits, now):
         if _came_first(pod, failed, culprits, now):
             unexplained = pod.deleted_at is None and not pod.disruption
-            return _awaiting([pod] * unexplained, explanation.disruption(pod, now), attempt, now)
+            return _awaiting(
+                [pod] * unexplained, hardware.refusal(pod) or explanation.disruption(pod, now), attempt, now
+            )
     if starved := sorted(filter(ran_out_of_memory, attempt.pods), key=ended_at):
         return Blame(explanation.failure(starved[0], attempt, logs, around))
+    least = _REPORT_SECONDS * any(pod.live and not pod.exit for pod in attempt.pods)
+    if broken := _hardware_failure(attempt, logs, failed, certain):
+        return Blame(broken, least)
     if certain:
+        diagnosis = explanation.failure(certain[0], attempt, logs, around)
+        if restarts_after(diagnosis, attempt, now) is not None and not any(
+            logs[pod.uid].own_error for pod in attempt.pods if not pod.exit
+        ):
+            least = 0  # No log shows an earlier failure. If there was one, the next attempt meets it again.
         roles = attempt.record.role_by_rank
         # A worker of MPI reports a rank that ran out of memory only when it ends.
         workers = [pod for pod in attempt.pods if roles[pod.rank].helper and roles[pod.rank].slots]
-        least = _REPORT_SECONDS * any(pod.live and not pod.exit for pod in attempt.pods)
-        return _awaiting(
-            [certain[0], *unread.values(), *workers],
-            explanation.failure(certain[0], attempt, logs, around),
-            attempt,
-            now,
-            least,
-        )
+        return _awaiting([certain[0], *unread.values(), *workers], diagnosis, attempt, now, least)
 
     # The culprit may be slow to exit, and get stopped with the rest.
     suspects = sorted(
@@ -75,7 +81,9 @@ def blame(attempt: Attempt, tails: Tails, around: Surroundings | None, now: floa
         key=lambda pod: (not is_own_failure(pod), ended_at(pod)),
     )
     unseen = _unseen_ranks(attempt)
-    if failed and (suspects or not unseen):
+    if failed and not (suspects or unseen) and any(log.timed_out for log in logs.values()):
+        diagnosis = silence.timed_out(attempt, logs)
+    elif failed and (suspects or not unseen):
         diagnosis = explanation.failure((suspects or culprits or failed)[0], attempt, logs, around)
     else:
         diagnosis = explanation.disappearance(unseen)
@@ -88,18 +96,29 @@ def blame(attempt: Attempt, tails: Tails, around: Surroundings | None, now: floa
     )
 
 
-def restarts_after(diagnosis: Diagnosis, attempt: Attempt, now: float) -> int | None:
-    """How many restarts the next attempt will have used, or None if there is to be none."""
-    leader = attempt.leader
-    if diagnosis.kind not in _RESTARTED_KINDS:
+def _hardware_failure(
+    attempt: Attempt, logs: Mapping[str, LogAnalysis], failed: list[PodView], certain: list[PodView]
+) -> Diagnosis | None:
+    """A node with a fault may be slow to exit. One that fails by itself may leave its peers with any error."""
+    faulty = [pod for pod in (*failed, *attempt.pods) if logs[pod.uid].fault]
+    if not (faulty and failed) or any(not (logs[pod.uid].fault or logs[pod.uid].device_error) for pod in certain):
         return None
-    if diagnosis.kind is Kind.CROWDED_OUT:
-        return leader.restarts
-    # An elastic job's other nodes come and go.
-    pods = [pod for rank, pod in attempt.members.items() if rank == 0 or not attempt.record.min_nodes]
-    began = max((pod.running_since or now for pod in pods), default=leader.started_at or now)
-    used = 0 if now - began >= _LONG_ATTEMPT_SECONDS else leader.restarts
-    return used + 1 if used < attempt.record.max_restarts else None
+    plain = explanation.failure(faulty[0], attempt, logs, None)
+    is_scripts_own_code = 1 < (plain.exit_code or 0) < 128
+    if not (fault := logs[faulty[0].uid].fault) or (plain.kind in _FINAL_EXITS and is_scripts_own_code):
+        return None
+    where = [_fault_locations(pod, logs[pod.uid], attempt) for pod in faulty]
+    machines = sorted({pod.host for pods in where for pod in pods}) if all(where) else []
+    return hardware.failure(next(iter(where[0]), faulty[0]), fault, machines, plain.last_lines)
+
+
+def _fault_locations(pod: PodView, log: LogAnalysis, attempt: Attempt) -> list[PodView]:
+    """An MPI launcher's log holds the output of ranks on all nodes."""
+    if not (log.fault and pod.rank == 0 and any(role.helper and role.slots for role in attempt.record.roles)):
+        return [pod]
+    reports = [mpi_reports.read([line], ()) for line in log.fault.lines]
+    named = [report.pod_in(attempt) for report in reports if report.rank is not None] or [log.mpi.pod_in(attempt)]
+    return list(filter(None, named))
 
 
 def _failed_pods(attempt: Attempt) -> list[PodView]:

@@ -1,11 +1,12 @@
 """What a pod's last lines say: an error of its own, or only that a peer went away."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from airflow_provider_trainjobs.judge import mpi_reports
+from airflow_provider_trainjobs.judge import hardware, mpi_reports
+from airflow_provider_trainjobs.judge.hardware import Fault
 from airflow_provider_trainjobs.judge.mpi_reports import MpiReport
 
 EXCERPT_LINES = 12
@@ -21,6 +22,8 @@ _PEER_WENT_AWAY = re.compile(
     r"|lost communication with a remote daemon|peer process has unexpectedly disconnected",
     re.IGNORECASE,
 )
+_TIMED_OUT = re.compile(r"Timed out waiting \d+ms|collective operation timeout|waiting for clients|wait timeout after")
+_RANK = re.compile(r"^\[rank(\d{1,9})\]")
 # torchrun exits 1 whatever its child did, and names the child's code under this heading.
 _CHILD_EXIT = re.compile(r"Root Cause \(first observed failure\):.*?exitcode\s*:\s*(-?\d+)", re.DOTALL)
 _LAUNCHER_REPORT = re.compile(r"torch/distributed/elastic/multiprocessing/api\.py:\d+\] (?:Sending|failed|Received)")
@@ -34,9 +37,13 @@ class LogAnalysis(Struct, frozen=True):
     bystander: bool = False  # It lost a peer, and has no error of its own.
     child_exit_code: int | None = None
     mpi: MpiReport = MpiReport()
+    timed_out: bool = False  # It gave up waiting for the other ranks.
+    ranks_that_lost_a_peer: frozenset[int] = frozenset()
+    fault: Fault | None = None
+    device_error: bool = False  # Its last error may follow from a fault on another machine.
 
 
-def read(lines: Sequence[str]) -> LogAnalysis:
+def read(lines: Sequence[str], hardware_patterns: Mapping[str, str] | None = None) -> LogAnalysis:
     codes = _CHILD_EXIT.findall("\n".join(lines))
     code = int(codes[-1]) if codes else None
     peer_errors = [index for index, line in enumerate(lines) if _PEER_WENT_AWAY.search(line)]
@@ -61,6 +68,10 @@ def read(lines: Sequence[str]) -> LogAnalysis:
         bystander=bool(peer_errors) and not own_error and not mpi.host,
         child_exit_code=code if code is None or code > 0 else 128 - code,
         mpi=mpi,
+        timed_out=any(_TIMED_OUT.search(lines[index]) for index in peer_errors),
+        ranks_that_lost_a_peer=frozenset(int(rank) for index in peer_errors for rank in _RANK.findall(lines[index])),
+        fault=hardware.fault_in(lines, own_errors, hardware_patterns or {}),
+        device_error=bool(own_errors) and hardware.may_follow_from_a_fault(lines[own_errors[-1]]),
     )
 
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from airflow_provider_trainjobs.model.snapshot import Attempt, PodView
 
-# What pod/python_hook.py puts before each line of a traceback.
+# What pod/trainjob_hook.py puts before each line of a traceback.
 _TRACEBACK_LINE = re.compile(r"\[MPI rank (\d{1,9})\]: ")
 # Most telling first. Open MPI 5's 'calling "abort"' is left out, as it also names ranks that only lost a peer.
 _RANK_REPORTS = [

@@ -12,7 +12,7 @@ from msgspec import Struct
 from airflow_provider_trainjobs.model.diagnosis import KUEUE_SPLITS_ROLES, Diagnosis, Kind
 from airflow_provider_trainjobs.model.identity import digest
 from airflow_provider_trainjobs.model.quantities import amount, readable
-from airflow_provider_trainjobs.model.snapshot import Attempt, QuotaView, Surroundings
+from airflow_provider_trainjobs.model.snapshot import Attempt, PodView, QuotaView, Surroundings
 
 _YIELD_SECONDS = 20  # to an older job of another shape; long enough for an autoscaler to react first
 _REST_SECONDS = 10
@@ -71,8 +71,7 @@ def next_move(attempt: Attempt, around: Surroundings, now: float, waiting_since:
             return Move(recheck_at=due)
         # Part of a quota is of no use. If its figures are known, they say when to try again.
         return Move(hold_until=now + _MIN_HOLD_SECONDS if shortage(record.needs, around.quotas) else rest_until)
-    uids = {pod.uid for pod in pods}
-    growing = any(event.reason in _AUTOSCALER_EVENTS and event.about in uids for event in around.events)
+    growing = is_growing(pods, around)
     if rivals and not growing:
         return Move(hold_until=now + _MIN_HOLD_SECONDS)
     placed = [pod.scheduled_at for pod in pods if pod.scheduled_at]
@@ -81,6 +80,23 @@ def next_move(attempt: Attempt, around: Surroundings, now: float, waiting_since:
     patience = min(record.placement_timeout, _YIELD_SECONDS) if older else record.placement_timeout
     due = min(placed) + (record.startup_timeout if growing else min(patience, record.startup_timeout))
     return Move(hold_until=rest_until) if now >= due else Move(recheck_at=due)
+
+
+def is_growing(pods: Sequence[PodView], around: Surroundings | None) -> bool:
+    uids = {pod.uid for pod in pods}
+    return any(
+        event.reason in _AUTOSCALER_EVENTS and event.about in uids for event in (around.events if around else ())
+    )
+
+
+def stands_back(attempt: Attempt, around: Surroundings, now: float) -> Move | None:
+    """For a job that has been waiting. The room that a restarting job's old pods leave is that job's."""
+    is_its_own = attempt.leader.reserved_until > now
+    if is_its_own or now >= around.line.reserved_until or any(pod.past_gate for pod in attempt.pods):
+        return None
+    if attempt.leader.held_until is not None:
+        return Move(recheck_at=around.line.reserved_until)
+    return Move(hold_until=now + _MIN_HOLD_SECONDS)
 
 
 def _limits(

@@ -77,9 +77,13 @@ def why_suspended(attempt: Attempt, around: Surroundings | None) -> str:
 
 
 def name_nodes(ranks: list[int]) -> str:
-    if len(ranks) > 4:
-        return f"nodes {', '.join(map(str, ranks[:3]))} and {len(ranks) - 3} more"
-    return f"node{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks))}"
+    return name_all("node", ranks)
+
+
+def name_all(noun: str, numbers: list[int]) -> str:
+    if len(numbers) > 4:
+        return f"{noun}s {', '.join(map(str, numbers[:3]))} and {len(numbers) - 3} more"
+    return f"{noun}{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
 
 
 def obstacles(attempt: Attempt, through: set[int], around: Surroundings | None) -> list[_Obstacle]:

@@ -20,7 +20,8 @@ class Termination(Struct, frozen=True):
     gave_up: str
     round: str  # Of an elastic job: the last one that the node ran, as ID/NODES.
     spare_exit_code: int | None  # Of an elastic node that failed without ever having joined.
-    text: str  # the result if it is small, or why the node gave up
+    has_stacks: bool
+    text: str  # the result if it is small, the last stacks, or why the node gave up
 
 
 def termination_of(pod: PodView) -> Termination | None:
@@ -40,6 +41,7 @@ def termination_of(pod: PodView) -> Termination | None:
         gave_up=values.get("gave_up", ""),
         round=values.get("round", ""),
         spare_exit_code=int(_number(values.get("spare")) or 0) or None,
+        has_stacks="stacks" in values,
         text=text,
     )
 

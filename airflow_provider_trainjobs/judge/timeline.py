@@ -2,14 +2,13 @@
 
 import json
 import math
-from collections.abc import Mapping
 from copy import copy
 
+from airflow_provider_trainjobs.judge import goodput
 from airflow_provider_trainjobs.judge.endings import ended_at
 from airflow_provider_trainjobs.judge.termination_message import termination_of
 from airflow_provider_trainjobs.model.diagnosis import Diagnosis
 from airflow_provider_trainjobs.model.history import (
-    Accounting,
     AttemptHistory,
     History,
     NodeHistory,
@@ -17,6 +16,7 @@ from airflow_provider_trainjobs.model.history import (
     Series,
     State,
 )
+from airflow_provider_trainjobs.model.outcome import Outcome
 from airflow_provider_trainjobs.model.snapshot import Attempt
 
 METRICS_MARKER = "TRAINJOB_METRICS "
@@ -44,6 +44,9 @@ def observe(history: History, attempt: Attempt, now: float) -> bool:
     if current.number != attempt.leader.attempt or current.ended_at:
         return False
     before = current.nodes
+    current.created_at = attempt.leader.created_at
+    if not current.steps:  # A job that let go of its pods is placed anew.
+        current.placed_at = min(filter(None, (pod.scheduled_at for pod in attempt.pods)), default=current.placed_at)
     rows = {row.rank: copy(row) for row in before}
     roles = attempt.record.role_by_rank
     members = attempt.members
@@ -75,13 +78,14 @@ def end_attempt(history: History, now: float, diagnosis: Diagnosis | None = None
     if restarted and diagnosis:
         restarts = history.accounting.restarts
         restarts[diagnosis.kind.value] = restarts.get(diagnosis.kind.value, 0) + 1
+    if diagnosis and diagnosis.machine:
+        errors = history.accounting.hardware_errors
+        errors[diagnosis.machine] = errors.get(diagnosis.machine, 0) + 1
     current = history.attempts[-1]
-    current.ended_at, current.diagnosis = now, diagnosis
+    current.ended_at, current.diagnosis, history.notice = now, diagnosis, None
     for row in current.nodes:
         row.ended_at = row.ended_at or now
         _book(history, row, now)
-    if restarted or current.failed:
-        history.accounting.gpu_seconds_failed += current.gpu_seconds_training
     return True
 
 
@@ -98,6 +102,8 @@ def report(history: History, line: str, now: float) -> bool:
     numbers = {name[:64]: value for name, value in values.items() if type(value) is float and name.isprintable()}
     if not numbers:
         return False
+    if history.attempts and math.isfinite(numbers.get("step", math.nan)):
+        goodput.note_step(history.attempts[-1], numbers["step"], now)
     step = _note_progress(history, numbers.pop("step", math.nan), numbers.pop("total_steps", math.nan), now)
     for name, value in numbers.items():
         if name in history.metrics or len(history.metrics) < MAX_SERIES:
@@ -105,15 +111,29 @@ def report(history: History, line: str, now: float) -> bool:
     return True
 
 
-def summary(books: Accounting, metrics: Mapping[str, float]) -> list[str]:
+def newly_not_finite(history: History) -> dict[str, float]:
+    """Each name comes once, however often its number goes back and forth."""
+    found = {name: step for name, step in history.not_finite_since.items() if not history.metrics[name].was_not_finite}
+    for name in found:
+        history.metrics[name].was_not_finite = True
+    return found
+
+
+def summary(outcome: Outcome) -> list[str]:
+    if not (books := outcome.accounting):
+        return []
     times = ", ".join(f"{books.seconds.get(state, 0):.1f} s {state}" for state in _TIMED_STATES[:3])
     restarts = ", ".join(f"{count} {cause}" for cause, count in books.restarts.items()) or "none"
     lines = [
         f"Time: {times}. Restarts: {restarts}. "
-        f"Accelerator-seconds: {books.gpu_seconds_training:.0f} training, {books.gpu_seconds_waiting:.0f} waiting."
+        f"Accelerator-seconds: {books.gpu_seconds_training:.0f} training, {books.gpu_seconds_waiting:.0f} waiting.",
+        goodput.describe(outcome.goodput),
     ]
-    if metrics:
-        lines.append("Last reported: " + ", ".join(f"{name}={value:.6g}" for name, value in metrics.items()))
+    if books.hardware_errors:
+        lines.append(f"Machines with hardware errors: {', '.join(books.hardware_errors)}.")
+    if outcome.metrics:
+        lines.append("Last reported: " + ", ".join(f"{name}={value:.6g}" for name, value in outcome.metrics.items()))
+    lines += [f"{name} has not been finite since step {step:.12g}." for name, step in outcome.not_finite_since.items()]
     return lines
 
 
@@ -147,7 +167,6 @@ def attempt_began(history: History) -> float:
 
 def _book(history: History, row: NodeHistory, now: float) -> None:
     training, waiting = row.gpu_seconds(now)
-    history.attempts[-1].gpu_seconds_training += training
     history.accounting.gpu_seconds_training += training
     history.accounting.gpu_seconds_waiting += waiting
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from airflow_provider_trainjobs.judge import queueing, startup, success
+from airflow_provider_trainjobs.judge import hardware, queueing, startup, success
 from airflow_provider_trainjobs.judge.endings import is_failed_spare, is_interrupted, is_own_failure
 from airflow_provider_trainjobs.model.diagnosis import Diagnosis, Kind
 from airflow_provider_trainjobs.model.history import State
@@ -70,13 +70,13 @@ def _progress(
         # A probe's result can flicker, so these nodes may well be training. One that is at the gate gives up by itself.
         detail = f"{startup.name_nodes(sorted(running - through))}: {startup.AT_THE_GATE}"
         return Verdict(State.STARTING, detail, recheck_at=leader.deadline)
-    wait = startup.assess(attempt, through, around, now, queued_until)
+    wait = hardware.with_a_limit(startup.assess(attempt, through, around, now, queued_until), attempt, around, now)
     return Verdict(
         State.FAILED if wait.diagnosis else State.QUEUED if wait.for_room else State.STARTING,
         wait.detail,
         wait.diagnosis,
         min(filter(None, (wait.recheck_at, leader.deadline)), default=None),
-        crowded=wait.for_room and not (record.gang_scheduled or leader.kueue_queue),
+        crowded=wait.for_room and leader.takes_turns,
     )
 
 

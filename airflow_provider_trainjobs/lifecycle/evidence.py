@@ -1,8 +1,7 @@
-"""Reads from the pods what their status does not say: why one failed, the result, signs of life."""
+"""Reads from the pods what their status does not say: why one failed, and the result."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from datetime import datetime
 from typing import Any
 
 from airflow_provider_trainjobs.backends.base import Backend, Feed, LogUnavailableError
@@ -31,9 +30,7 @@ class Evidence:
         self._backend, self._feed, self._keeper = backend, feed, keeper
         self._turns = asyncio.Semaphore(_CONCURRENT_READS)
         self._tails: dict[str, list[str] | None] = {}
-        self._empty_since: dict[str, float] = {}
         self._unreadable_since: dict[str, float] = {}
-        self._alive_at = 0.0
 
     async def investigate(
         self, snapshot: Snapshot, halt: Callable[[JobView], Awaitable[object]]
@@ -75,36 +72,6 @@ class Evidence:
             content = result.logged_result(pod, await self._end_of_log(pod))
         return result.parse(content, self._keeper.mask.text)
 
-    async def stall(self, attempt: Attempt, limit: float) -> Diagnosis | float:
-        """The diagnosis if no node has printed for `limit` seconds, or else when to ask again."""
-        now = self._backend.now()
-        began = (pod.ready_at or pod.running_since or 0 for pod in attempt.pods)
-        passed_on = (datetime.fromisoformat(stamp).timestamp() for stamp in self._keeper.history.log_cursors.values())
-        self._alive_at = max([self._alive_at, *began, *passed_on])
-        if now >= self._alive_at + limit:
-            printed_at = await self._last_output_at(attempt)
-            if printed_at is None:
-                return now + min(limit, 10)
-            if now >= printed_at + limit:
-                remedy = "look for a rank that skipped a collective or hangs on I/O, or raise stall_timeout."
-                return Diagnosis(Kind.STALLED, f"no node has printed anything for {limit:g} s.", remedy=remedy)
-            self._alive_at = printed_at
-        return self._alive_at + limit
-
-    async def _last_output_at(self, attempt: Attempt) -> float | None:
-        """None if some log cannot be read: silence on the way is not silence in the job."""
-        pods = [pod for pod in attempt.members.values() if pod.live and pod.past_gate]
-        times = []
-        for pod, tail in zip(pods, await together(self._tail(pod, 1, with_marks=True) for pod in pods), strict=True):
-            if tail is None:
-                return None
-            if tail:
-                self._empty_since.pop(pod.uid, None)
-                times.append(datetime.fromisoformat(tail[0][0]).timestamp())
-            else:  # The log may have been rotated a moment ago.
-                times.append(self._empty_since.setdefault(pod.uid, self._backend.now()))
-        return max(times, default=None)
-
     async def _end_of_log(self, pod: PodView) -> bytes:
         """Empty if it is out of reach for good."""
         try:
@@ -117,13 +84,10 @@ class Evidence:
             return b""
 
     async def _read_tail(self, pod: PodView) -> None:
-        lines = await self._tail(pod, _TAIL_LINES)
-        if lines or pod.uid not in self._tails or self._tails[pod.uid] is None:
-            self._tails[pod.uid] = None if lines is None else [text for _, text in lines]
-
-    async def _tail(self, pod: PodView, count: int, *, with_marks: bool = False) -> list[tuple[str, str]] | None:
-        if pod.unreachable or pod.gone:
-            return None
-        container, hide = pod.exit.container if pod.exit else TRAINER, self._keeper.mask.text
-        async with self._turns:
-            return await tail_of(self._backend, pod, container, count, hide, with_marks=with_marks)
+        lines = None
+        if not (pod.unreachable or pod.gone):
+            container = pod.exit.container if pod.exit else TRAINER
+            async with self._turns:
+                lines = await tail_of(self._backend, pod, container, _TAIL_LINES, self._keeper.mask.text)
+        if lines or self._tails.get(pod.uid) is None:
+            self._tails[pod.uid] = lines

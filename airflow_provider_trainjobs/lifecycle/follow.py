@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from airflow_provider_trainjobs.backends.base import Backend, Feed
 from airflow_provider_trainjobs.backends.concurrency import together
-from airflow_provider_trainjobs.judge.blame import restarts_after
 from airflow_provider_trainjobs.judge.endings import succeeded
+from airflow_provider_trainjobs.judge.goodput import goodput
+from airflow_provider_trainjobs.judge.restarts import ending_for
 from airflow_provider_trainjobs.judge.result import wrote_result
 from airflow_provider_trainjobs.judge.success import news_to_record
 from airflow_provider_trainjobs.judge.verdict import LOST, Verdict, judge
@@ -23,6 +24,7 @@ from airflow_provider_trainjobs.lifecycle.masking import mask_for
 from airflow_provider_trainjobs.lifecycle.peers import Peers
 from airflow_provider_trainjobs.lifecycle.queueing import Queueing
 from airflow_provider_trainjobs.lifecycle.restart import end_attempt, start_next_attempt
+from airflow_provider_trainjobs.lifecycle.silence import Silence
 from airflow_provider_trainjobs.model.diagnosis import Diagnosis, Kind, Problem, Trouble
 from airflow_provider_trainjobs.model.history import State
 from airflow_provider_trainjobs.model.outcome import Goal, Outcome
@@ -48,7 +50,9 @@ async def follow(
         outcome = await _Follower(backend, feed, goal, reporter, keeper, claim, poll_once).run()
     if goal is not Goal.FINISHED or outcome.pending:
         return outcome
-    return replace(outcome, accounting=keeper.history.accounting, metrics=keeper.history.last_metrics)
+    history = keeper.history
+    numbers = {"metrics": history.last_metrics, "not_finite_since": history.not_finite_since}
+    return replace(outcome, accounting=history.accounting, goodput=goodput(history.attempts, backend.now()), **numbers)
 
 
 class _Follower:
@@ -69,6 +73,9 @@ class _Follower:
         self._peers, self._queueing = Peers(backend), Queueing(backend)
         self._end_marks = EndMarks(backend, feed.wake)
         self._logs, self._evidence = LogForwarder(backend, keeper, self._end_marks), Evidence(backend, feed, keeper)
+        self._silence = Silence(backend, keeper, feed.wake, notices=self._live_logs)
+        keeper.on_change_of_pace = feed.wake
+        self._avoided: tuple[str, ...] | None = None
         self._wants_events, self._mask_due = False, 0.0
         self._unrecorded: dict[str, Ending] = {}  # by the leader's uid
         self._wake_at: list[float | None] = []
@@ -97,6 +104,7 @@ class _Follower:
         finally:
             await self._logs.stop()
             await self._end_marks.stop()
+            await self._silence.stop()
 
     async def _step(self) -> Outcome | None:
         snapshot, verdict = await self._look()
@@ -106,6 +114,7 @@ class _Follower:
             return self._failed(LOST)
         if self._goal is Goal.SUBMITTED and verdict == Verdict(State.FAILED):
             return Outcome()  # Whoever waits for the job will restart it, or say why it failed.
+        self._avoided = attempt.leader.avoided
         await self._load_mask(attempt)
         self._keeper.observe(attempt, self._backend.now())
         if await self._take_over(snapshot, attempt):
@@ -195,8 +204,9 @@ class _Follower:
                 await self._if_possible(self._backend.record_seen(attempt.leader, seen))
         if self._has_reached_goal(attempt, verdict):
             return Outcome()
-        if verdict.state is State.TRAINING and (limit := attempt.record.stall_timeout):
-            stall = await self._evidence.stall(attempt, limit)
+        if verdict.state is State.TRAINING:
+            stall = await self._silence.check(attempt, wait=bool(self._poll_until))
+            await self._if_possible(self._silence.publish(attempt))
             if not isinstance(stall, Diagnosis):
                 self._wake_at.append(stall)
             elif self._judge(await self._feed.fresh_snapshot()).state is State.TRAINING:  # It may have ended unseen.
@@ -239,20 +249,23 @@ class _Follower:
 
     async def _broken(self, snapshot: Snapshot, attempt: Attempt, diagnosis: Diagnosis | None) -> Outcome | None:
         backend, keeper, uid = self._backend, self._keeper, attempt.leader.uid
+        await self._silence.stop()
         if not (ending := attempt.leader.ending or self._unrecorded.get(uid)):
             if diagnosis is None:
                 found = await self._evidence.investigate(snapshot, lambda job: self._if_possible(backend.halt(job)))
                 if not found:
                     return self._look_again()
                 diagnosis, attempt = found
-            ending = Ending(keeper.mask.diagnosis(diagnosis), restarts_after(diagnosis, attempt, backend.now()))
+            if diagnosis.kind is Kind.STALLED:  # Whether it restarts depends on the last step in its log.
+                await self._logs.drain(attempt)
+            ending = ending_for(keeper.mask.diagnosis(diagnosis), attempt, keeper.history, backend.now())
             self._unrecorded = {attempt.leader.uid: ending}
         leader = await self._if_possible(end_attempt(backend, self._feed, attempt, ending))
         if leader and not leader.ending:  # It has succeeded or gone meanwhile.
             self._unrecorded = {}
             return self._look_again()
         ending = (leader and leader.ending) or ending
-        now = backend.now()
+        now, self._avoided = backend.now(), ending.avoided
         if ending.restarts is None:
             keeper.enter(State.FAILED, ending.diagnosis.summary, now)  # a long log must not hold the verdict back
         await self._logs.drain(attempt)
@@ -291,4 +304,4 @@ class _Follower:
         return None
 
     def _failed(self, diagnosis: Diagnosis) -> Outcome:
-        return Outcome(diagnosis=self._keeper.end(diagnosis, self._backend.now()))
+        return Outcome(diagnosis=self._keeper.end(diagnosis, self._backend.now()), avoided=self._avoided)

@@ -3,15 +3,16 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from datetime import datetime
 from typing import Protocol
 from weakref import WeakSet
 
-from airflow_provider_trainjobs.judge import timeline
+from airflow_provider_trainjobs.judge import silence, timeline
+from airflow_provider_trainjobs.judge.restarts import FREE_RESTARTS
 from airflow_provider_trainjobs.lifecycle.masking import Mask
-from airflow_provider_trainjobs.model.diagnosis import Diagnosis, Kind
+from airflow_provider_trainjobs.model.diagnosis import Diagnosis
 from airflow_provider_trainjobs.model.history import Accounting, History, State
 from airflow_provider_trainjobs.model.record import Ending
 from airflow_provider_trainjobs.model.snapshot import Attempt, PodView
@@ -45,6 +46,9 @@ class HistoryKeeper:
         self.mask = Mask()
         self.catch_up = reporter.catch_up
         self._mentioned_at: dict[str, float] = {}
+        self._said_of_this_silence = {history.notice.summary} if history.notice else set()
+        self._said_of_any_silence: set[str] = set()
+        self.on_change_of_pace: Callable[[], None] = lambda: None
         self._reporter = reporter
         self._saver: asyncio.Task[None] | None = None
         self._unsaved = False
@@ -89,9 +93,9 @@ class HistoryKeeper:
     def restarting(self, ending: Ending, max_restarts: int, now: float) -> None:
         diagnosis = self.mask.diagnosis(ending.diagnosis)
         if timeline.end_attempt(self.history, now, diagnosis, restarted=True):
-            count = (
-                "" if diagnosis.kind is Kind.CROWDED_OUT else f"This is restart {ending.restarts} of {max_restarts}."
-            )
+            count = "" if diagnosis.kind in FREE_RESTARTS else f"This is restart {ending.restarts} of {max_restarts}."
+            if diagnosis.machine:
+                count += " The job keeps off that machine from now on."
             self.enter(State.RESTARTING, f"{diagnosis.summary} {count}", now)
             for line in diagnosis.details:
                 self.say(f"  {line}")
@@ -125,12 +129,40 @@ class HistoryKeeper:
         return self.history.log_cursors.get(pod_uid, "")
 
     def output(self, pod: PodView, stamp: str, text: str, *, shown: bool, reports: bool) -> None:
+        history, at = self.history, datetime.fromisoformat(stamp).timestamp()
         if shown:
             self.say(f"[node {pod.rank}] {text}")
+        if history.notice or silence.is_long(at - history.pace.printed_at):
+            history.notice = None
+            self._said_of_this_silence.clear()
+            self.on_change_of_pace()
+        silence.note_output(history.pace, at)
         if reports and timeline.METRICS_MARKER in text:
-            timeline.report(self.history, text, datetime.fromisoformat(stamp).timestamp())
+            timeline.report(history, text, at)
+            for name, step in timeline.newly_not_finite(history).items():
+                self.say(f"Job {history.job}: {name} is not finite at step {step:.12g}. The job runs on.")
+        self.mark(pod, stamp)
+
+    def mark(self, pod: PodView, stamp: str, *, steps_stopped: bool = False) -> None:
+        if steps_stopped:
+            self.history.pace.steps_stopped_at = datetime.fromisoformat(stamp).timestamp()
+            self.on_change_of_pace()
         self.history.log_cursors[pod.uid] = stamp
         self.touch()
+
+    def notice(self, notice: Diagnosis | None, quiet_seconds: float) -> None:
+        """A pause that comes with every epoch is logged once, and again only if it lasts much longer."""
+        history = self.history
+        history.notice = notice = notice and self.mask.diagnosis(notice)
+        self.touch()
+        if not notice or notice.summary in self._said_of_this_silence:
+            return
+        if notice.summary not in self._said_of_any_silence or quiet_seconds > 2 * history.pace.longest_gap:
+            self._said_of_this_silence.add(notice.summary)
+            self._said_of_any_silence.add(notice.summary)
+            self.say(f"Job {history.job} has been silent for {quiet_seconds:.0f} s: {notice.summary}")
+            for line in (*notice.details, f"Next: {notice.remedy}"):
+                self.say(f"  {line}")
 
     def touch(self) -> None:
         self._unsaved = True

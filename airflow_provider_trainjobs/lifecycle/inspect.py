@@ -7,10 +7,13 @@ from contextlib import suppress
 from msgspec import Struct
 
 from airflow_provider_trainjobs.backends.base import Backend, LogUnavailableError
-from airflow_provider_trainjobs.judge.blame import blame, restarts_after
+from airflow_provider_trainjobs.judge import stacks
+from airflow_provider_trainjobs.judge.blame import blame
+from airflow_provider_trainjobs.judge.restarts import restarts_after
 from airflow_provider_trainjobs.judge.verdict import Verdict, judge
 from airflow_provider_trainjobs.lifecycle.logs.lines import MARKS_AT_THE_END, lines_of
 from airflow_provider_trainjobs.lifecycle.masking import LookUp, mask_for
+from airflow_provider_trainjobs.lifecycle.stacks import ask_for_stacks, ranks_in
 from airflow_provider_trainjobs.model import identity
 from airflow_provider_trainjobs.model.diagnosis import Kind, Problem, Trouble
 from airflow_provider_trainjobs.model.history import State
@@ -55,6 +58,8 @@ async def statuses(backend: Backend, labels: Mapping[str, str], secrets: LookUp 
             verdict = _verdict(snapshot, attempt, backend.now())
             diagnosis, record = verdict.diagnosis, attempt.record
             detail = " ".join((diagnosis.summary, *diagnosis.details)) if diagnosis else verdict.detail
+            if verdict.state is State.TRAINING and attempt.leader.notice:
+                detail += f", silent: {attempt.leader.notice}"
             if secrets and verdict.state not in (State.TRAINING, State.SUCCEEDED):  # It may quote the kubelet.
                 detail = (await mask_for(backend, attempt, secrets)).text(detail)
             roles = record.role_by_rank
@@ -92,6 +97,23 @@ async def log_lines(
                 yield text
     except LogUnavailableError as error:
         raise Trouble(Kind.UNREACHABLE, f"The log of pod {pod.name} cannot be read: {error}") from None
+
+
+async def stack_lines(backend: Backend, job: str) -> list[str]:
+    """Where the ranks of a running job are. Nothing is hidden."""
+    snapshot = await backend.find({identity.JOB_LABEL: job})
+    if snapshot.unreadable:
+        raise snapshot.unreadable
+    if not (attempt := snapshot.latest_attempt()) or not (answers := await ask_for_stacks(backend, attempt, str)):
+        raise Problem(Kind.LOST, f"No node of training job {job} is running its command.")
+    if not (ranks := ranks_in(answers, attempt)):
+        raise Problem(
+            Kind.INVALID,
+            f"Training job {job} has no Python process that can show its stack.",
+            remedy="stacks need `command` and watch_python, and a Python that reads the job's PYTHONPATH.",
+        )
+    groups = stacks.grouped(ranks)
+    return [f"{stacks.summary(groups)}.", "", *stacks.listing(groups)]
 
 
 async def followed_lines(backend: Backend, job: str, rank: int, *, tail: int | None = None) -> AsyncIterator[str]:

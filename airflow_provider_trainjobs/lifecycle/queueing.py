@@ -15,6 +15,7 @@ class Queueing:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._waiting_since: float | None = None
+        self._has_waited = False
 
     async def move(self, attempt: Attempt, verdict: Verdict, around: Surroundings | None) -> float | None:
         """Returns when to look again, if nothing changes before."""
@@ -22,7 +23,9 @@ class Queueing:
         held = leader.held_until is not None
         if not held:
             await together(backend.resume(job, if_unchanged=True) for job in attempt.jobs if job.held_until is not None)
-        if not (held or verdict.crowded):
+        self._has_waited = verdict.state is not State.TRAINING and (self._has_waited or held or verdict.crowded)
+        yielding = queueing.stands_back(attempt, around, now) if around and self._has_waited else None
+        if not (held or verdict.crowded or yielding):
             self._waiting_since = None
             undecided = verdict.state is State.STARTING and not attempt.scheduler_has_answered
             if leader.waiting and not undecided:
@@ -32,7 +35,7 @@ class Queueing:
             return None
         if self._waiting_since is None or queueing.shortage(attempt.record.needs, around.quotas):
             self._waiting_since = now
-        move = queueing.next_move(attempt, around, now, self._waiting_since)
+        move = yielding or queueing.next_move(attempt, around, now, self._waiting_since)
         if move.release:
             return await self._change_all(attempt, backend.resume)
         if move.hold_until is not None:

@@ -32,6 +32,9 @@ class Kind(StrEnum):
     # The early pods of a group gave up while the rest still waited for room.
     CROWDED_OUT = "crowded_out"
     STALLED = "stalled"
+    HARDWARE = "hardware"
+    # The job keeps off a machine that has failed, and no other has room for it.
+    NO_OTHER_MACHINE = "no_other_machine"
     DEADLINE = "deadline"
     LOST = "lost"
     BAD_RESULT = "bad_result"
@@ -46,6 +49,7 @@ class Diagnosis(Struct, frozen=True, omit_defaults=True):
     rank: int | None = None
     last_lines: tuple[str, ...] = ()
     exit_code: int | None = None
+    machine: str = ""  # The one whose hardware has failed.
 
     def text(self, job: str | None = None) -> str:
         # A summary in lower case says what the job did; any other is a sentence of its own.

@@ -65,6 +65,16 @@ def _inside_folder(name: str) -> str:
     return str(path)
 
 
+def _is_a_pattern(text: str) -> str:
+    try:
+        matches_nothing = re.search(text, "")
+    except re.error as error:
+        raise ValueError(f"is not a regular expression: {error}") from None
+    if matches_nothing:
+        raise ValueError("matches an empty line, and so would match every log")
+    return text
+
+
 def _matching(pattern: str, requirement: str) -> Callable[[str], str]:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
@@ -90,6 +100,7 @@ NodeCount = Annotated[int, Field(ge=1, le=MAX_NODES)]
 Port = Annotated[int, Field(ge=1, le=65535)]
 Ports = Annotated[tuple[Port, ...], BeforeValidator(_as_list)]
 ExitCodes = Annotated[tuple[Annotated[int, Field(ge=1, le=255)], ...], BeforeValidator(_as_list)]
+Pattern = Annotated[str, AfterValidator(_is_a_pattern)]
 FileName = Annotated[str, AfterValidator(_inside_folder)]
 Image = Annotated[str, _text(r"\S+", "is not an image name")]
 MountPath = Annotated[str, _text(r"/[^:\0]+", "must be an absolute path")]

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from airflow_provider_trainjobs.model.diagnosis import Diagnosis, Kind
 from airflow_provider_trainjobs.model.record import FORMAT
@@ -40,12 +40,24 @@ class NodeHistory(Struct, array_like=True):
         return self.gpus * (end - began), self.gpus * max(0, began - (self.pulling_at or began))
 
 
+class Steps(Struct):
+    """The first and the furthest step that an attempt reported."""
+
+    first: float
+    first_at: float
+    last: float
+    last_at: float
+    stride: float = 0  # From its first report to its second.
+
+
 class AttemptHistory(Struct):
     number: int
     nodes: list[NodeHistory] = []
     ended_at: float | None = None
     diagnosis: Diagnosis | None = None
-    gpu_seconds_training: float = 0  # of the nodes that are in the accounting
+    created_at: float | None = None
+    placed_at: float | None = None  # When its first pod got a machine.
+    steps: Steps | None = None
 
     @property
     def failed(self) -> bool:
@@ -58,7 +70,34 @@ class Accounting(Struct):
     # Of attempts that have ended.
     gpu_seconds_training: float = 0
     gpu_seconds_waiting: float = 0
-    gpu_seconds_failed: float = 0  # the part of the training that was in attempts that failed
+    hardware_errors: dict[str, int] = {}  # by machine
+
+
+class Goodput(Struct):
+    """In seconds, for which the job held its machines or was about to take them again."""
+
+    useful: float = 0
+    starting: float = 0
+    silent: float = 0  # Before a stall's verdict.
+    restarting: float = 0
+    repeated: float = 0
+
+    @property
+    def lost(self) -> float:
+        return self.starting + self.silent + self.restarting + self.repeated
+
+    @property
+    def share(self) -> float:
+        return self.useful / (self.useful + self.lost) if self.lost else 1
+
+
+class Pace(Struct):
+    """How often the followed nodes print."""
+
+    printed_at: float = 0
+    gaps: list[float] = []  # The latest, in seconds.
+    longest_gap: float = 0
+    steps_stopped_at: float = 0  # When a node last said that an optimizer step was overdue.
 
 
 class Series(Struct):
@@ -69,6 +108,7 @@ class Series(Struct):
     stride: int = 1
     reports: int = 0
     not_finite_since: float | None = None  # the step from which every report was NaN or infinite
+    was_not_finite: bool = False
 
 
 class Progress(Struct):
@@ -99,6 +139,8 @@ class History(Struct, kw_only=True):
     metrics: dict[str, Series] = {}
     progress: Progress | None = None
     diagnosis: Diagnosis | None = None
+    pace: Pace = field(default_factory=Pace)
+    notice: Diagnosis | None = None  # Where the ranks of a silent job are. It is no verdict.
     log_cursors: dict[str, str] = {}  # pod uid to the timestamp of its last line that was passed on
 
     @property
@@ -106,3 +148,8 @@ class History(Struct, kw_only=True):
         """A number that ended as NaN is left out: JSON cannot hold it, and its last good value would mislead."""
         finite = {name: series.last for name, series in self.metrics.items() if series.not_finite_since is None}
         return {name: last[1] for name, last in finite.items() if last}
+
+    @property
+    def not_finite_since(self) -> dict[str, float]:
+        steps = {name: series.not_finite_since for name, series in self.metrics.items()}
+        return {name: step for name, step in steps.items() if step is not None}

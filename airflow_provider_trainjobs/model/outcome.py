@@ -5,7 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from airflow_provider_trainjobs.model.diagnosis import Diagnosis
-from airflow_provider_trainjobs.model.history import Accounting
+from airflow_provider_trainjobs.model.history import Accounting, Goodput
 from airflow_provider_trainjobs.model.record import FORMAT
 
 
@@ -27,3 +27,6 @@ class Outcome(Struct, frozen=True, kw_only=True):
     result_unread: bool = False  # the pod had gone, so whether there was a result is unknown
     accounting: Accounting | None = None
     metrics: dict[str, float] = {}
+    not_finite_since: dict[str, float] = {}  # The step, for each number that ended as NaN or infinite.
+    goodput: Goodput | None = None
+    avoided: tuple[str, ...] | None = None  # The machines that the task's next try keeps off, if known.

@@ -6,6 +6,7 @@ from airflow_provider_trainjobs.model.diagnosis import Diagnosis
 from airflow_provider_trainjobs.model.identity import PREFIX, Owner
 
 FORMAT = 1
+RESERVED_SECONDS = 60  # For a restarted job's pods to be placed, while jobs that were waiting stand back.
 MAX_RESULT_BYTES = 64 * 1024
 FINISHED_TTL_SECONDS = 7 * 24 * 3600
 HALTED_DEADLINE_SECONDS = 1  # A deadline that has always passed makes Kubernetes stop a Job's pods.
@@ -23,11 +24,15 @@ ENDING = PREFIX + "ending"
 PREVIOUS_ENDING = PREFIX + "previous-ending"
 SEEN = PREFIX + "seen"
 KEPT = PREFIX + "kept"
+NOTICE = PREFIX + "notice"
+AVOIDED = PREFIX + "avoided"
+RESERVED_UNTIL = PREFIX + "reserved-until"
 # Annotations of its pods.
 LEADER = PREFIX + "leader"
 PEERS = PREFIX + "peers"
 PEER_PODS = PREFIX + "pods"
 PEERS_DIGEST = PREFIX + "peers-digest"
+STACKS_REQUEST = PREFIX + "stacks"
 
 
 class RoleRecord(Struct, frozen=True, omit_defaults=True):
@@ -66,6 +71,14 @@ class Record(Struct, frozen=True, kw_only=True):
     secret_sources: dict[str, dict[str, str]]  # by variable: where in Airflow its value came from
     # The pods of an elastic job say which round they ran. Otherwise Kubernetes ends the job with node 0.
     reports_rounds: bool = False
+    answers_requests: bool = False  # Its entry script answers a request for stacks, if only with none.
+    watch_python: bool = False
+    grace_period: float = 0
+    hardware_patterns: dict[str, str] = {}
+
+    @property
+    def has_stacks(self) -> bool:
+        return self.watch_python and any(role.wrapped for role in self.roles)
 
     @property
     def nodes(self) -> int:
@@ -87,6 +100,8 @@ class Ending(Struct, frozen=True):
 
     diagnosis: Diagnosis
     restarts: int | None = None  # set if another attempt follows: how many restarts that one has used
+    step: float | None = None  # The furthest that the attempt reported.
+    avoided: tuple[str, ...] = ()  # The machines that later attempts keep off.
 
 
 class Seen(Struct, frozen=True, omit_defaults=True):

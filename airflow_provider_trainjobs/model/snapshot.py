@@ -93,7 +93,15 @@ class JobView(Struct, frozen=True, kw_only=True):
     previous_ending: Ending | None = None
     seen: Seen = Seen()
     kept: bool = False
+    notice: str = ""
+    avoided: tuple[str, ...] = ()
+    reserved_until: float = 0  # It is restarting, and jobs that were waiting leave its room alone.
     unreadable: str = ""  # Why this release cannot read the Job's annotations.
+
+    @property
+    def takes_turns(self) -> bool:
+        """Whether no queue or gang scheduler looks after it."""
+        return not (self.kueue_queue or (self.record and self.record.gang_scheduled))
 
     @property
     def pods_since(self) -> float:
@@ -121,7 +129,9 @@ class Line:
     """The namespace's jobs that wait for room, oldest first."""
 
     def __init__(self, jobs: Iterable[JobView] = ()) -> None:
-        waiting = [(job.record, job.job) for job in jobs if job.record and job.waiting and not job.deleting]
+        in_line = [job for job in jobs if job.waiting and not job.deleting]
+        self.reserved_until = max((job.reserved_until for job in in_line), default=0)
+        waiting = [(job.record, job.job) for job in in_line if job.record and not job.ending]
         self._by_shape: dict[str | None, list[tuple[float, str]]] = {}
         for at, name, shape in sorted((record.submitted_at, name, record.shape) for record, name in waiting):
             for key in (shape, None):

@@ -15,6 +15,7 @@ WORKER = "worker"
 _MAPPING_FORMS = {
     "env": '{"NAME": "value"}',
     "secret_env": '{"NAME": {"variable": "key"}}',
+    "hardware_patterns": '{"a lost TPU": "regular expression"}',
     "volumes": '{"/mount/path": "claim-name"}',
 }
 
@@ -163,6 +164,7 @@ class JobSpec(PodShape):
     skip_exit_codes: f.ExitCodes = ()
     log_ranks: Literal["leader", "all", "none"] = "leader"
     watch_python: bool = True
+    hardware_patterns: dict[str, f.Pattern] = {}
 
     @field_validator("files", mode="before")
     @classmethod

@@ -20,7 +20,7 @@ tj_python=$tj_scratch/python
 # The user's PATH may lack the basic tools.
 tj_path_suffix=:/usr/bin:/bin
 PATH=$PATH$tj_path_suffix
-for tj_name in job report gate command signals memory monitor; do . "$tj_config/$tj_name.sh"; done
+for tj_name in job report gate command signals memory stacks monitor; do . "$tj_config/$tj_name.sh"; done
 
 tj_before_gate() { :; }
 tj_before_command() { :; }
@@ -44,8 +44,8 @@ tj_find_role() {
 # In a folder of its own, so that no other file of ours can be imported.
 tj_install_python_hook() {
   [ -e "$tj_config/sitecustomize.py" ] || return 0
-  mkdir -p "$tj_python"
-  ln -s "$tj_config/sitecustomize.py" "$tj_config/trainjob_hook.py" "$tj_python/"
+  mkdir -p "$tj_stacks"
+  ln -s "$tj_config/sitecustomize.py" "$tj_config"/trainjob_*.py "$tj_python/"
   export PYTHONPATH="$tj_python${PYTHONPATH:+:$PYTHONPATH}"
 }
 

@@ -13,10 +13,11 @@ tj_monitor() {
     kill -0 "$tj_keeper" || exit
     [ ! -e "$tj_scratch/stopping" ] || continue
     tj_follow_oom_kills $tj_tick
+    tj_answer_for_stacks
     tj_each_second
     tj_stop_if_apart
   done
-} 2>/dev/null
+} 5>&2 2>/dev/null
 
 tj_stop_if_apart() {
   [ -z "$tj_group_checked" ] && [ -e "$tj_python/stepped-for-a-minute" ] || return 0

@@ -25,9 +25,14 @@ tj_finish() {
   tj_note="trainjob/1 began=$tj_began ended=$tj_ended stopped=$tj_stopped stopped_at=$tj_stopped_at"
   tj_note="$tj_note oom_kills=${tj_oom_kills:-0} outlived_oom_kills=$tj_outlived result=$tj_size"
   tj_note="$tj_note${tj_extra_fields:+ $tj_extra_fields}"
+  [ "$tj_code" = 0 ] || tj_note="$tj_note stacks=1"
   {
     echo "$tj_note"
-    [ "$tj_size" -lt 0 ] || [ "$tj_size" -gt 1500 ] || cat "$TRAINJOB_RESULT_FILE"
+    if [ "$tj_code" != 0 ]; then
+      tj_print_last_stacks
+    elif [ "$tj_size" -ge 0 ] && [ "$tj_size" -le 1500 ]; then
+      cat "$TRAINJOB_RESULT_FILE"
+    fi
   } >"$tj_note_file"
   # A termination message is small, and smaller still when the pod has many containers.
   if [ "$tj_size" -gt 500 ] && [ "$tj_size" -le "$tj_max_result_bytes" ]; then

@@ -1,6 +1,6 @@
 """Leaves evidence for the entry script from inside the job's Python processes, which may be as old as 3.8.
 
-It imports only what Python has loaded by itself or has built in, starts no thread, and lets no error of its own out.
+It imports only what Python has loaded by itself or has built in, and lets no error of its own out.
 """
 
 import os
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from types import TracebackType
     from typing import Any
 
+    from airflow_provider_trainjobs.pod.trainjob_stacks import Sampler
+
 _SIGTERM = 15
 _LONG_TRAINING_SECONDS = 60
 _MPI_VARIABLES = (
@@ -23,23 +25,26 @@ _MPI_VARIABLES = (
 _folder = ""
 
 
-def install(folder: str) -> None:
+def install(folder: str, sampler_class: "type[Sampler]") -> None:
     global _folder
-    _folder = folder
+    _folder, sampler = folder, sampler_class(folder, _built_in)
     callbacks: dict[str, Callable[[Any], None]] = {
-        "torch.distributed.distributed_c10d": _note_groups,
-        "torch.optim.optimizer": _note_steps,
+        "torch.distributed.distributed_c10d": lambda module: _note_groups(module, sampler),
+        "torch.optim.optimizer": lambda module: _note_steps(module, sampler),
         "torch.distributed.elastic.multiprocessing.subprocess_handler.subprocess_handler": _spare_loader_workers,
         "lightning.fabric.plugins.environments.lightning": _let_lightning_start_processes,
         "lightning_fabric.plugins.environments.lightning": _let_lightning_start_processes,
     }
     sys.meta_path.insert(0, _ImportWatcher(callbacks))
     # Before 3.10, atexit's callbacks live in its module, which would have to stay loaded.
-    if _is_first("TRAINJOB_PYTHON_PID") and sys.hexversion >= 0x030A0000:
-        _note_how_it_ends()
+    if sys.hexversion >= 0x030A0000:
+        _built_in("atexit").register(sampler.stop)
+        if _is_first("TRAINJOB_PYTHON_PID"):
+            _note_how_it_ends()
     _note_mpi_rank()
     if "TRAINJOB_ROUND_FILE" in os.environ:
         _note_elastic_round(os.environ["TRAINJOB_ROUND_FILE"])
+    sampler.start()
 
 
 def _built_in(name: str) -> "Any":
@@ -135,40 +140,49 @@ def _note_elastic_round(path: str) -> None:
     _append(path, f"{os.environ.get('MASTER_PORT')}/{os.environ['GROUP_WORLD_SIZE']}\n" if is_rank else "")
 
 
-def _note_group(group: "Any") -> None:
+def _note_group(group: "Any", sampler: "Sampler") -> None:
     try:
         _append("groups", f"{group.size()} {group.rank()}\n")
+        sampler.note_group(group.rank())
     except Exception:  # It is None, as the group was destroyed.
         return
 
 
-def _note_groups(c10d: "Any") -> None:
+def _note_groups(c10d: "Any", sampler: "Sampler") -> None:
     """A group counts even if it has gone by the time of the steps."""
     update = c10d._update_default_pg
 
     def update_and_note(group: object) -> None:
         update(group)
-        _note_group(group)
+        _note_group(group, sampler)
 
     c10d._update_default_pg = update_and_note
 
 
-def _note_steps(optimizers: "Any") -> None:
+def _note_steps(optimizers: "Any", sampler: "Sampler") -> None:
     torch, monotonic = sys.modules["torch"], _built_in("time").monotonic
     due = [(0.0, "stepped")]
 
     def is_compiling() -> bool:
-        return bool(torch.compiler.is_compiling())
+        if hasattr(torch, "compiler") and hasattr(torch.compiler, "is_compiling"):  # Since PyTorch 2.3.
+            return bool(torch.compiler.is_compiling())
+        return hasattr(torch._utils, "is_compiling") and bool(torch._utils.is_compiling())
+
+    def note_step() -> None:
+        sampler.note_step()
+        if due and monotonic() >= due[0][0]:
+            name = due.pop()[1]
+            if name == "stepped":
+                due.append((monotonic() + _LONG_TRAINING_SECONDS, "stepped-for-a-minute"))
+            _note_group(torch.distributed.group.WORLD, sampler)
+            _append(name)
 
     def after_step(*_: object) -> None:
-        # torch.compile must find nothing here to trace.
-        if is_compiling() or not due or monotonic() < due[0][0]:
+        try:
+            if not is_compiling():  # torch.compile must find nothing here to trace.
+                note_step()
+        except (AttributeError, IndexError, TypeError):  # A signal's handler may raise here too, so not any error.
             return
-        name = due.pop()[1]
-        if name == "stepped":
-            due.append((monotonic() + _LONG_TRAINING_SECONDS, "stepped-for-a-minute"))
-        _note_group(torch.distributed.group.WORLD)
-        _append(name)
 
     optimizers.register_optimizer_step_post_hook(after_step)
 

@@ -23,11 +23,12 @@ _ENTRY_SCRIPTS = (
     "command.sh",
     "signals.sh",
     "memory.sh",
+    "stacks.sh",
     "monitor.sh",
     "report.sh",
     "user-init.sh",
 )
-_PYTHON_HOOK = ("sitecustomize.py", "trainjob_hook.py")
+_PYTHON_HOOK = ("sitecustomize.py", "trainjob_hook.py", "trainjob_stacks.py")
 _ENV_PROGRAM = "$(PATH=$PATH:/usr/bin:/bin && command -v env)"  # BusyBox images have no /usr/bin/env
 
 

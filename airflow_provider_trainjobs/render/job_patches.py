@@ -23,3 +23,9 @@ def hold_patch(until: float) -> Manifest:
 
 def with_jobs_patched(objects: list[Manifest], patch: Manifest) -> list[Manifest]:
     return [patched(each, patch) if each["kind"] == "Job" else each for each in objects]
+
+
+def reservation_patch(pods_end_by: float) -> Manifest:
+    """Puts a restarting job at the head of the line, for a limited time because its watcher may go away."""
+    until = f"{pods_end_by + record.RESERVED_SECONDS:.0f}"
+    return {"metadata": {"labels": {identity.WAITING_LABEL: "true"}, "annotations": {record.RESERVED_UNTIL: until}}}

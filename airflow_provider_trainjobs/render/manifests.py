@@ -15,6 +15,7 @@ from airflow_provider_trainjobs.model.plan import Plan
 from airflow_provider_trainjobs.model.record import Record, RoleRecord
 from airflow_provider_trainjobs.model.spec import TRAINER, JobSpec
 from airflow_provider_trainjobs.render import scheduling
+from airflow_provider_trainjobs.render.avoidance import avoiding
 from airflow_provider_trainjobs.render.config import config_content
 from airflow_provider_trainjobs.render.job_patches import deadline_patch, with_jobs_patched
 from airflow_provider_trainjobs.render.layout import Group, Layout, is_wrapped, lay_out
@@ -37,6 +38,7 @@ class Submission:
     detached: bool = False
     deadline: float | None = None
     secret_values: Mapping[str, str] = field(default_factory=dict, repr=False)  # by variable name
+    avoided: tuple[str, ...] = ()  # Machines that failed in the task's earlier tries.
 
 
 def render(submission: Submission, name: str, namespace: str, now: float) -> list[Manifest]:
@@ -86,6 +88,7 @@ def render(submission: Submission, name: str, namespace: str, now: float) -> lis
         shape=identity.digest(needs, placement),
         min_nodes=plan.min_nodes,
         reports_rounds=bool(plan.min_nodes),
+        answers_requests=True,
         gang_scheduled=bool(spec.volcano_queue or spec.coscheduler),
         exec_access=plan.exec_access,
         secret_sources={
@@ -123,7 +126,7 @@ def _job(submission: Submission, layout: Layout, group: Group, labels: Mapping[s
             "template": patched(template, {"metadata": own_labels}),
         },
     }
-    return patched(job, scheduling.job_patch(spec, layout.attempt))
+    return avoiding(patched(job, scheduling.job_patch(spec, layout.attempt)), submission.avoided)
 
 
 def _failure_rules(plan: Plan) -> dict[str, Any]:

@@ -5,9 +5,11 @@ import re
 
 from airflow_provider_trainjobs.model import identity, record
 from airflow_provider_trainjobs.model.merging import patched
+from airflow_provider_trainjobs.model.record import Ending
 from airflow_provider_trainjobs.model.snapshot import JobView
+from airflow_provider_trainjobs.render.avoidance import avoiding
 from airflow_provider_trainjobs.render.environment import ATTEMPT_NUMBER
-from airflow_provider_trainjobs.render.job_patches import deadline_patch
+from airflow_provider_trainjobs.render.job_patches import deadline_patch, reservation_patch
 from airflow_provider_trainjobs.render.scheduling import Manifest
 
 _CONTROLLER_LABELS = dict.fromkeys(
@@ -30,11 +32,11 @@ def remember(jobs: list[Manifest]) -> Manifest:
     return {"data": {_ORIGINALS_KEY: json.dumps(originals)}}
 
 
-def next_attempt(objects: list[Manifest], leader: JobView, restarts: int, now: float) -> list[Manifest]:
+def next_attempt(objects: list[Manifest], leader: JobView, ending: Ending, now: float) -> list[Manifest]:
     old, new = (identity.attempt_name(leader.job, leader.attempt + step) for step in (0, 1))
     renamed = json.loads(re.sub(rf"{old}(?!\d)", new, json.dumps(objects)))
     originals = json.loads(next(each for each in renamed if each["kind"] == "ConfigMap")["data"][_ORIGINALS_KEY])
-    copies = []
+    copies: list[Manifest] = []
     for stored in renamed:
         copy = {key: value for key, value in stored.items() if key != "status"}
         copy["metadata"] = {
@@ -45,7 +47,10 @@ def next_attempt(objects: list[Manifest], leader: JobView, restarts: int, now: f
         if copy["kind"] == "Job":
             bare = patched(copy["spec"]["template"], {"metadata": None, "spec": dict.fromkeys(_PLACEMENT)})
             copy["spec"]["template"] = patched(bare, originals[copy["metadata"]["name"]])
-            copy = patched(_fresh_job(copy, leader, restarts), deadline_patch(leader.deadline, now))
+            copy = patched(_fresh_job(copy, leader, ending.restarts or 0), deadline_patch(leader.deadline, now))
+            copy = avoiding(copy, ending.avoided, instead_of=leader.avoided)
+            if not copies and leader.takes_turns:
+                copy = patched(copy, reservation_patch(now))
         elif copy["kind"] == "ConfigMap":
             copy = patched(copy, {"data": {record.RESUMED_KEY: None}})
         copies.append(copy)
@@ -59,7 +64,7 @@ def _fresh_job(job: Manifest, leader: JobView, restarts: int) -> Manifest:
             "metadata": {
                 "labels": {**_CONTROLLER_LABELS, identity.WAITING_LABEL: None},
                 "annotations": {
-                    **dict.fromkeys((record.ENDING, record.HELD_UNTIL, record.SEEN)),
+                    **dict.fromkeys((record.ENDING, record.HELD_UNTIL, record.SEEN, record.NOTICE)),
                     record.RESTARTS: str(restarts),
                     record.PREVIOUS_ENDING: job["metadata"].get("annotations", {}).get(record.ENDING),
                 },

@@ -82,7 +82,7 @@ def _command(group: Group) -> dict[str, Any]:
 
 
 def _storage(spec: JobSpec, plan: Plan, layout: Layout, shape: PodShape) -> dict[str, Any]:
-    peers = {"addresses": record.PEERS, "pods": record.PEER_PODS}
+    peers = {"addresses": record.PEERS, "pods": record.PEER_PODS, "stacks": record.STACKS_REQUEST}
     volumes: dict[str, dict[str, Any]] = {
         "config": {"configMap": {"name": layout.attempt, "defaultMode": 0o555}},
         "scratch": {"emptyDir": {}},

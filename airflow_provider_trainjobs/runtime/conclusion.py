@@ -34,7 +34,7 @@ def account_for(outcome: Outcome, ti: Any, say: Callable[[str], None]) -> None:
     """Puts the accounting in the log and in Airflow's metrics, and the last reported numbers in XCom."""
     if not (books := outcome.accounting):
         return
-    for line in timeline.summary(books, outcome.metrics):
+    for line in timeline.summary(outcome):
         say(line)
     tags = {"dag_id": ti.dag_id, "task_id": ti.task_id}
     for state, seconds in books.seconds.items():
@@ -43,6 +43,11 @@ def account_for(outcome: Outcome, ti: Any, say: Callable[[str], None]) -> None:
         stats.incr(f"trainjobs.restarts.{cause}", count, tags=tags)
     stats.incr("trainjobs.accelerator_seconds.training", round(books.gpu_seconds_training), tags=tags)
     stats.incr("trainjobs.accelerator_seconds.waiting", round(books.gpu_seconds_waiting), tags=tags)
+    for machine, count in books.hardware_errors.items():
+        stats.incr(f"trainjobs.hardware_errors.{machine.replace('.', '_')}", count, tags={**tags, "machine": machine})
+    if outcome.goodput:
+        stats.gauge("trainjobs.goodput", outcome.goodput.share, tags=tags)
+        stats.timing("trainjobs.lost_duration", timedelta(seconds=outcome.goodput.lost), tags=tags)
     if outcome.metrics:
         ti.xcom_push(METRICS_KEY, outcome.metrics)
 

@@ -24,10 +24,12 @@ async def submit_job(
     log: Any,
     *,
     detached: bool,
+    avoided: tuple[str, ...] = (),
 ) -> str:
     async def prepare() -> Submission:
         spec, plan = plan_job(arguments(), backend.site)
-        return Submission(spec, plan, owner, claim.try_number, detached, claim.deadline, await ask(secret_values, spec))
+        secrets = await ask(secret_values, spec)
+        return Submission(spec, plan, owner, claim.try_number, detached, claim.deadline, secrets, avoided)
 
     return await submit(backend, owner, claim.try_number, prepare, lambda line: log.info("%s", line))
 

@@ -25,6 +25,7 @@ class _Stored(Struct):
     generation: int
     job: JobReference | None = None
     success: Outcome | None = None
+    avoided: tuple[str, ...] = ()
 
 
 class TaskMemory:
@@ -35,6 +36,7 @@ class TaskMemory:
         self._generation = max(0, self._max_tries - (self._ti.task.retries or 0))
         self.job: JobReference | None = None  # It may still be running.
         self.success: Outcome | None = None  # Once the job is gone, only this keeps a retry from training again.
+        self.avoided: tuple[str, ...] = ()  # Machines whose hardware has failed.
         if found := self._store.get(_KEY):
             self._recall(msgspec.convert(found, _Stored, str_keys=True))
 
@@ -49,7 +51,7 @@ class TaskMemory:
 
     async def remember(self, job: JobReference | None, success: Outcome | None = None) -> bool:
         self.job, self.success = job, success
-        stored = _Stored(self._max_tries, self._clears_of_run, self._generation, job, success)
+        stored = _Stored(self._max_tries, self._clears_of_run, self._generation, job, success, self.avoided)
         try:
             await airflow_calls.ask(
                 self._store.set, _KEY, msgspec.json.decode(msgspec.json.encode(stored)), retention=_RETENTION
@@ -65,3 +67,4 @@ class TaskMemory:
             self._generation = max(self._generation, stored.generation + 1)
         else:
             self._generation, self.job, self.success = stored.generation, stored.job, stored.success
+            self.avoided = stored.avoided

@@ -113,10 +113,8 @@ class TaskRun:
         log, seconds_left = self._operator.log, self._seconds_left
         self._claim = Claim(self._ti.try_number, seconds_left and backend.now() + seconds_left)
         self.cleanup.cover(refer(""), owner.labels)
-        detached = self._goal is not Goal.FINISHED
-        job = refer(
-            await submit_job(backend, owner, self._claim, lambda: _valid(assembled).arguments, log, detached=detached)
-        )
+        submit = partial(submit_job, detached=self._goal is not Goal.FINISHED, avoided=self._memory.avoided)
+        job = refer(await submit(backend, owner, self._claim, lambda: _valid(assembled).arguments, log))
         await self._memory.remember(job)
         with suppress(Trouble):  # The task itself goes by its memory.
             await ask(self._ti.xcom_push, REFERENCE_KEY, job.as_dict())
@@ -150,6 +148,9 @@ class TaskRun:
         diagnosis = outcome.diagnosis
         if outcome.pending or (diagnosis is None and self._goal is not Goal.FINISHED):
             return
+        if outcome.avoided not in (None, self._memory.avoided):
+            self._memory.avoided = outcome.avoided or ()
+            await self._memory.remember(job)
         # A success that could not be noted is not settled, as a retry would need the Job to learn of it.
         decided = bool(diagnosis) or await self._memory.remember(job, outcome)
         self.cleanup.cover(job)

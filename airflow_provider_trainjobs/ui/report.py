@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from airflow_provider_trainjobs.judge import timeline
+from airflow_provider_trainjobs.judge.goodput import goodput
 from airflow_provider_trainjobs.model.diagnosis import Kind
 from airflow_provider_trainjobs.model.history import History, Series, State
 from airflow_provider_trainjobs.ui.nodes import NodeChoice, describe_nodes
@@ -37,6 +39,7 @@ def describe(task: TaskTry, choice: NodeChoice, now: float) -> dict[str, Any]:
     # A job that a queue holds back has no pods yet.
     watched_since = history.updated_at - sum(history.accounting.seconds.values()) or until
     began = min([watched_since, *(node.queued_at for attempt in history.attempts for node in attempt.nodes)])
+    found = goodput(history.attempts, until)
     return {
         **about,
         "job": history.job,
@@ -44,6 +47,9 @@ def describe(task: TaskTry, choice: NodeChoice, now: float) -> dict[str, Any]:
         "seconds_since_change": max(0, now - task.saved_at) if live else None,
         "seconds_elapsed": max(0, until - began),
         "diagnosis": history.diagnosis,
+        "notice": history.notice if live else None,
+        "goodput": found and {"share": found.share, **msgspec.structs.asdict(found)},
+        "failed_machines": list(history.accounting.hardware_errors),
         "restart_count": history.attempts[-1].number - 1 if history.attempts else 0,
         "restarts": [
             {"attempt": attempt.number, "diagnosis": attempt.diagnosis}
@@ -100,8 +106,7 @@ def _accelerator_seconds(history: History, until: float) -> dict[str, float] | N
         training, waiting = training + trained, waiting + waited
     if not training + waiting and not any(node.gpus for node in nodes):
         return None
-    failed = books.gpu_seconds_failed
-    return {"used": training + waiting, "wasted": waiting + failed, "waiting": waiting, "failed": failed}
+    return {"used": training + waiting, "waiting": waiting}
 
 
 def _curve(name: str, series: Series) -> dict[str, Any]:

@@ -65,6 +65,19 @@ def test_jobs_wait_for_quota_in_order_and_hold_no_pods(airflow, namespace):
     namespace.assert_empty()
 
 
+@pytest.mark.parametrize("limit", ["nodes", pytest.param("quota", marks=pytest.mark.slow)])
+def test_a_restarted_job_keeps_its_place_ahead_of_one_that_waits(airflow, make_namespace, devices, limit):
+    namespace = make_namespace(ROOM_FOR_FOUR if limit == "quota" else None)
+    size = {"nodes": 3, "deferrable": True, **(devices if limit == "nodes" else {})}
+    began = "date +%s >$TRAINJOB_RESULT_FILE; "
+    first = start(airflow, namespace, train=shell(f"{began}[ $TRAINJOB_ATTEMPT != 1 ] || sleep 600", **size))
+    pods = training_pods(namespace, first, "train", nodes=3)
+    second = start(airflow, namespace, train=shell(f"{began}sleep 5", **{**size, "nodes": 2}))
+    second.wait_log("train", ": queued, ")
+    namespace.delete_pod(pods[1])
+    assert first.wait().xcom("train") <= second.wait().xcom("train")
+
+
 def test_a_partly_placed_group_lets_go_and_tries_again(airflow, namespace, devices):
     hook = TrainJobHook(namespace.conn_id)
     squatter = hook.submit("squatter", **shell("sleep 600", nodes=2, **devices))

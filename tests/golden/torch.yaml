@@ -2,7 +2,7 @@ apiVersion: batch/v1
 kind: Job
 metadata:
   annotations:
-    trainjobs/record: '{"format":1,"owner":{"installation":"airflow","dag_id":"pretrain","task_id":"train","run_id":"scheduled__2026-01-01T00:00:00+00:00"},"submitted_at":0,"detached":false,"roles":[{"name":"worker","count":2,"gpus":8,"slots":8,"wrapped":true}],"objects":[["v1","Service","pretrain-train-bba6245f16-a1"],["networking.k8s.io/v1","NetworkPolicy","pretrain-train-bba6245f16-a1"],["policy/v1","PodDisruptionBudget","pretrain-train-bba6245f16-a1"],["v1","ConfigMap","pretrain-train-bba6245f16-a1"]],"needs":{"pods":"2","requests.nvidia.com/gpu":"16","requests.memory":"128Gi","limits.nvidia.com/gpu":"16","limits.memory":"128Gi"},"shape":"a26b3985b5105b7af249","min_nodes":null,"gang_scheduled":false,"exec_access":false,"startup_timeout":900,"placement_timeout":60,"stall_timeout":null,"keep_failed_for":0,"max_restarts":3,"fatal_exit_codes":[],"restart_exit_codes":[],"skip_exit_codes":[],"log_ranks":"leader","secret_sources":{},"reports_rounds":false}'
+    trainjobs/record: '{"format":1,"owner":{"installation":"airflow","dag_id":"pretrain","task_id":"train","run_id":"scheduled__2026-01-01T00:00:00+00:00"},"submitted_at":0,"detached":false,"roles":[{"name":"worker","count":2,"gpus":8,"slots":8,"wrapped":true}],"objects":[["v1","Service","pretrain-train-bba6245f16-a1"],["networking.k8s.io/v1","NetworkPolicy","pretrain-train-bba6245f16-a1"],["policy/v1","PodDisruptionBudget","pretrain-train-bba6245f16-a1"],["v1","ConfigMap","pretrain-train-bba6245f16-a1"]],"needs":{"pods":"2","requests.nvidia.com/gpu":"16","requests.memory":"128Gi","limits.nvidia.com/gpu":"16","limits.memory":"128Gi"},"shape":"a26b3985b5105b7af249","min_nodes":null,"gang_scheduled":false,"exec_access":false,"startup_timeout":900,"placement_timeout":60,"stall_timeout":null,"keep_failed_for":0,"max_restarts":3,"fatal_exit_codes":[],"restart_exit_codes":[],"skip_exit_codes":[],"log_ranks":"leader","secret_sources":{},"reports_rounds":false,"answers_requests":true,"watch_python":true,"grace_period":120,"hardware_patterns":{}}'
     trainjobs/try: '1'
   labels:
     app.kubernetes.io/managed-by: airflow-provider-trainjobs
@@ -169,6 +169,9 @@ spec:
           - fieldRef:
               fieldPath: metadata.annotations['trainjobs/pods']
             path: pods
+          - fieldRef:
+              fieldPath: metadata.annotations['trainjobs/stacks']
+            path: stacks
         name: trainjob-peers
       - emptyDir:
           medium: Memory

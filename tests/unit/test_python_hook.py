@@ -22,8 +22,8 @@ OBSERVE = """
 @pytest.fixture
 def hook(tmp_path):
     folder = tmp_path / "scratch" / "python"
-    folder.mkdir(parents=True)
-    for name, text in pod.scripts("sitecustomize.py", "trainjob_hook.py").items():
+    (folder / "stacks").mkdir(parents=True)
+    for name, text in pod.scripts("sitecustomize.py", "trainjob_hook.py", "trainjob_stacks.py").items():
         (folder / name).write_text(text)
     return folder
 
@@ -51,7 +51,7 @@ def test_a_folder_that_has_gone_or_a_broken_hook_changes_nothing(hook, python):
     assert run(script, hook, python=python) == (0, "ran\n", "")
     hook.mkdir()
     (hook / "sitecustomize.py").write_text(saved)
-    (hook / "trainjob_hook.py").write_text("def install(folder): raise RuntimeError")
+    (hook / "trainjob_hook.py").write_text("def install(*_): raise RuntimeError")
     assert run("print('ran')", hook, python=python) == (0, "ran\n", "")
 
 
@@ -88,3 +88,46 @@ def test_a_compiled_optimizer_step_stays_one_graph(hook):
     """
     assert run(script, hook)[:2] == run(script)[:2]
     assert (hook / "stepped").exists()
+
+
+BUSY = """
+    import itertools, os, signal, sys, threading, time
+
+    def descend(depth):
+        return sum(each for each in range(20)) if not depth else descend(depth - 1) + len(str([{}] * depth))
+
+    def churn():
+        while True:
+            helper = threading.Thread(target=descend, args=(30,))
+            helper.start()
+            helper.join()
+
+    [sampler] = [each for each in __import__("gc").get_objects() if type(each).__name__ == "Sampler"]
+    taken = itertools.count()
+    sample = sampler._sample
+    sampler._sample = lambda facts: (sample(facts), next(taken))
+    sample.__globals__["_LOOK_SECONDS"] = 0.0001
+    sys.setswitchinterval(0.0001)
+    open(sampler._folder + "/wanted", "w").close()
+    threading.Thread(target=churn, daemon=True).start()
+    while int(repr(taken)[6:-1]) < 3000:
+        assert descend(50) == 5290
+    print("unharmed")
+"""
+
+
+@pytest.mark.parametrize("python", [each for each in PYTHONS if "/2." not in each])
+def test_thousands_of_samples_do_a_busy_process_no_harm(hook, python):
+    assert run(BUSY, hook, python=python) == (0, "unharmed\n", "")
+    [stack] = [path for path in (hook / "stacks").iterdir() if path.name.isdecimal()]
+    assert "in <module>" in stack.read_text()
+
+
+def test_the_sampler_takes_no_signal_that_the_program_waits_for(hook):
+    script = """
+        import os, signal
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        os.kill(os.getpid(), signal.SIGTERM)
+        print(signal.sigwait([signal.SIGTERM]))
+    """
+    assert run(script, hook) == (0, "15\n", "")

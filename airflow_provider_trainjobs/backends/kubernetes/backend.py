@@ -117,6 +117,12 @@ class KubernetesBackend(Backend):
                 {"apiGroups": [""], "resources": ["pods/exec"], "verbs": ["create", "get"], "resourceNames": names},
             ]
             await self._objects.patch(resources.ROLE, leader.name, {"rules": rules})
+        await self._annotate(pods, annotations)
+
+    async def request_stacks(self, pods: Sequence[PodView], request: int) -> None:
+        await self._annotate(pods, {record.STACKS_REQUEST: str(request)})
+
+    async def _annotate(self, pods: Sequence[PodView], annotations: Mapping[str, str]) -> None:
         patch = {"metadata": {"annotations": annotations}}
         await together(self._objects.patch(resources.POD, pod.name, patch, pod.uid) for pod in pods)
 

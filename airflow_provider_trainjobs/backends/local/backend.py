@@ -116,6 +116,11 @@ class LocalBackend(Backend):
     async def secret_data(self, leader: JobView) -> Mapping[str, str]:
         return next((each["data"] for each in await self.objects(leader) or () if each["kind"] == "Secret"), {})
 
+    async def request_stacks(self, pods: Sequence[PodView], request: int) -> None:
+        for pod in pods:
+            with suppress(FileNotFoundError):
+                (self._attempt_folder(pod) / pod.name / "peers" / "stacks").write_text(str(request))
+
     async def _patch(self, job: JobView, patch: Manifest, if_unchanged: bool = False) -> bool:
         path = self._attempt_folder(job) / store.OBJECTS
         with store.locked(self._root):

@@ -10,7 +10,7 @@ from airflow_provider_trainjobs.backends.base import Backend, LogUnavailableErro
 from airflow_provider_trainjobs.backends.concurrency import together
 from airflow_provider_trainjobs.lifecycle.history import HistoryKeeper
 from airflow_provider_trainjobs.lifecycle.logs.end_marks import EndMarks
-from airflow_provider_trainjobs.lifecycle.logs.lines import START_MARK, is_mark, lines_of
+from airflow_provider_trainjobs.lifecycle.logs.lines import STACK_MARK, START_MARK, is_mark, lines_of
 from airflow_provider_trainjobs.model.snapshot import Attempt, PodView
 from airflow_provider_trainjobs.model.spec import TRAINER
 
@@ -116,9 +116,11 @@ class LogForwarder:
                 if not self._spend(1 + len(text) / 500, printed_at) and count > allowance:
                     self._flooded.add(pod.uid)
                     return False
-                if marked := is_mark(text):
+                if is_mark(text):
                     self._end_marks.hear(pod, text)
-                self._keeper.output(pod, stamp, text, shown=shown and not marked, reports=reports)
+                    self._keeper.mark(pod, stamp, steps_stopped=text == f"{STACK_MARK}overdue")
+                else:
+                    self._keeper.output(pod, stamp, text, shown=shown, reports=reports)
                 if count % 50 == 0:
                     await self._keeper.catch_up()
         return True

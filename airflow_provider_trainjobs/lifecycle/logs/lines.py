@@ -15,9 +15,11 @@ Hide = Callable[[str], str]
 # The entry script's marks. Each ends a line, which the command's last output may have begun.
 START_MARK = "trainjob-log/1"
 END_MARK = "trainjob-end/1 "
-MARKS_AT_THE_END = 3
+STACK_MARK = "trainjob-stack/1 "
+MARKS_AT_THE_END = 200  # A silent job's log ends in its stacks.
 _END = END_MARK + r"\S+ (?:out|err) trainjob/1(?: \w+=\S*)+ hex=(?:[0-9a-f]{2})*"
-_MARK = re.compile(f"(?:^{START_MARK}|{_END}|{RESULT_MARKER}[0-9a-f]+)$")
+_STACK = STACK_MARK + r"(?:overdue|\d+ (?:out|err|steps=.*))"
+_MARK = re.compile(f"(?:^{START_MARK}|{_END}|{RESULT_MARKER}[0-9a-f]+|{_STACK})$")
 MAX_LINE_CHARACTERS = 8 * 1024
 # More than is shown, so that a secret which straddles the cut is still recognised.
 _MAX_PENDING_BYTES = 64 * 1024
@@ -49,16 +51,14 @@ def is_mark(text: str) -> bool:
     return bool(_MARK.fullmatch(text))
 
 
-async def tail_of(
-    backend: Backend, pod: PodView, container: str, count: int, hide: Hide, *, with_marks: bool = False
-) -> list[tuple[str, str]] | None:
+async def tail_of(backend: Backend, pod: PodView, container: str, count: int, hide: Hide) -> list[str] | None:
     """None if the log cannot be read."""
-    lines: deque[tuple[str, str]] = deque(maxlen=count)
+    lines: deque[str] = deque(maxlen=count)
     try:
         async with asyncio.timeout(_TAIL_SECONDS):
             chunks = backend.log(pod, container, tail=count + MARKS_AT_THE_END)
-            async for line in lines_of(chunks, hide, with_marks=with_marks):
-                lines.append(line)
+            async for _, text in lines_of(chunks, hide):
+                lines.append(text)
     except (LogUnavailableError, TimeoutError):
         return None
     return list(lines)

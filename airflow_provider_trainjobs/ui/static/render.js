@@ -25,7 +25,7 @@ function tile(id, figure, ...notes) {
 }
 
 function explanation({ details = [], last_lines = [], rank, remedy }) {
-  const parts = details.map((detail) => element("p", "", detail));
+  const parts = details.map((detail) => element("p", detail.startsWith(" ") ? "frame" : "", detail));
   if (last_lines.length) {
     parts.push(element("p", "muted", `Last lines from node ${rank}:`), element("pre", "", last_lines.join("\n")));
   }
@@ -72,18 +72,31 @@ function showProgress({ progress }) {
   );
 }
 
-function showTime({ seconds_elapsed, seconds_since_change, restart_count, accelerator_seconds }) {
+function showTime({ seconds_elapsed, seconds_since_change, restart_count, failed_machines, accelerator_seconds }) {
   tile(
     "elapsed",
     duration(seconds_elapsed),
     restart_count ? counted(restart_count, "restart") : "no restarts",
+    failed_machines.length && `hardware errors on ${failed_machines.join(", ")}`,
     seconds_since_change > 60 && `nothing new for ${duration(seconds_since_change)}`,
   );
   byId("accelerators").hidden = !accelerator_seconds;
   if (!accelerator_seconds) return;
-  const { used, wasted, waiting, failed } = accelerator_seconds;
-  const figure = `${billed(used)} used${used ? `, ${Math.round((100 * wasted) / used)}% wasted` : ""}`;
-  tile("accelerators", figure, `${billed(waiting)} waiting`, `${billed(failed)} in failed attempts`);
+  const { used, waiting } = accelerator_seconds;
+  tile("accelerators", `${billed(used)} used`, `${billed(waiting)} before training began`);
+}
+
+function showGoodput({ goodput }) {
+  if (!goodput) return tile("goodput", "Unknown", "No steps were reported");
+  const { share, starting, silent, restarting, repeated } = goodput;
+  const losses = [[starting, "starting"], [silent, "silent"], [restarting, "restarting"], [repeated, "on steps done twice"]];
+  const notes = losses.filter(([seconds]) => seconds >= 0.5).map(([seconds, how]) => `${duration(seconds)} ${how}`);
+  tile("goodput", `${(100 * share).toFixed(1)}%`, ...notes);
+}
+
+function showNotice({ notice }) {
+  byId("notice").hidden = !notice;
+  if (notice) rebuild(byId("notice"), notice, () => [element("h2", "", `Silent: ${notice.summary}`), ...explanation(notice)]);
 }
 
 function showCurves({ curves }) {
@@ -144,5 +157,6 @@ export function render(report) {
   offer(byId("tries"), report.tries, report.try_number, (value) => `Try ${value}`);
   byId("report").hidden = Boolean(report.absence);
   if (report.absence) return;
-  for (const show of [showDiagnosis, showProgress, showTime, showCurves, showNodes, showRestarts]) show(report);
+  const parts = [showDiagnosis, showNotice, showProgress, showTime, showGoodput, showCurves, showNodes, showRestarts];
+  for (const show of parts) show(report);
 }
