@@ -81,7 +81,7 @@ def blame(attempt: Attempt, tails: Tails, around: Surroundings | None, now: floa
         key=lambda pod: (not is_own_failure(pod), ended_at(pod)),
     )
     unseen = _unseen_ranks(attempt)
-    if failed and not (suspects or unseen) and any(log.timed_out for log in logs.values()):
+    if failed and not (culprits or suspects or unseen) and any(log.timed_out for log in logs.values()):
         diagnosis = silence.timed_out(attempt, logs)
     elif failed and (suspects or not unseen):
         diagnosis = explanation.failure((suspects or culprits or failed)[0], attempt, logs, around)

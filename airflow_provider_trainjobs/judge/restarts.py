@@ -18,7 +18,8 @@ def ending_for(diagnosis: Diagnosis, attempt: Attempt, history: History, now: fl
     reached = {each.number: each.steps.last for each in history.attempts if each.steps}
     # The last lines of the attempt before may have come after its ending was recorded.
     recorded = leader.previous_ending.step if leader.previous_ending else None
-    step, step_before = reached.get(leader.attempt), reached.get(leader.attempt - 1, recorded)
+    known = [each for each in (recorded, reached.get(leader.attempt - 1)) if each is not None]
+    step, step_before = reached.get(leader.attempt), max(known, default=None)
     restarts = restarts_after(diagnosis, attempt, now)
     if diagnosis.kind is Kind.STALLED:
         reason = _why_a_restart_would_not_help(step, step_before)

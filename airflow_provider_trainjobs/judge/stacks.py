@@ -114,7 +114,7 @@ def ranks_of(samples_by_node: Mapping[int, Sequence[Sample] | None]) -> list[Ran
         sure = [each for each in latest.values() if each.in_group or each.waits_for_others]
         for pid, last in latest.items():
             parent = latest.get(last.parent)
-            is_child = parent is not None and parent.local_rank == last.local_rank
+            is_child = parent is not None and parent is not last and parent.local_rank == last.local_rank
             has_a_double = any(other.local_rank == last.local_rank for other in sure)
             if last in sure or not (is_child or has_a_double):
                 places = {_whereabouts(each) for each in by_pid[pid] if each.answers}

@@ -9,12 +9,14 @@ from functools import cached_property
 from pathlib import Path
 
 import tests.conftest  # noqa: F401 - keeps this machine's own kube context and Airflow out of reach
-from tests.bench import cancel, interfaces, scheduler, task_time, waiting
+from tests.bench import cancel, interfaces, recovery, scheduler, task_time, waiting
 from tests.harness.airflow import Airflow
 from tests.harness.cluster import open_cluster
 from tests.harness.namespace import Namespace
 
 SECTIONS = {
+    "recovery": recovery.side_by_side,
+    "restart": recovery.ours_alone,
     "parsing": task_time.parsing,
     "task-time": task_time.four_pods,
     "waiting": waiting.side_by_side,

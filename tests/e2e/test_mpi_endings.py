@@ -59,9 +59,8 @@ def await_line(hook, job, text):
 def test_a_remote_rank_that_fails_is_named(cluster, namespace, env, separate, statement, code, last_words):
     job = mpi(RANK_2_FAILS.format(statement), procs_per_node=2, options={"separate_launcher": separate})
     hook, job = submit(namespace, {**job, **library(cluster, env)})
-    hook.wait(job, until="ready")
     node = 1 + separate
-    pod = by_node(namespace)[node]
+    pod = wait_until(lambda: (found := by_node(namespace).get(node)) and "nodeName" in found["spec"] and found, "a pod")
     with pytest.raises(TrainJobFailedError) as failure:
         hook.wait(job)
     assert f"rank 2 on node {node} exited with code {code}" in str(failure.value)
@@ -157,7 +156,7 @@ def await_no_running_pod(namespace, timeout):
     ids=["killed", "succeeds", "node 0 succeeds", "node 0 fails", "killed, over exec", "fails, over exec"],
 )
 def test_with_nobody_watching_workers_end_with_the_launcher(namespace, options, ending):
-    script = "echo waiting; until [ -s /tmp/code ]; do sleep 0.2; done; exit $(cat /tmp/code)"
+    script = "mpirun true; echo waiting; until [ -s /tmp/code ]; do sleep 0.2; done; exit $(cat /tmp/code)"
     hook, job = submit(namespace, mpi(options=options, command=["sh", "-c", script], grace_period=600))
     await_line(hook, job, "waiting")
     launcher = by_node(namespace)[0]

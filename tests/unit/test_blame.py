@@ -5,7 +5,8 @@ import pytest
 from msgspec.structs import replace
 
 from airflow_provider_trainjobs.backends import views
-from airflow_provider_trainjobs.judge.blame import blame, restarts_after
+from airflow_provider_trainjobs.judge.blame import blame
+from airflow_provider_trainjobs.judge.restarts import restarts_after
 from airflow_provider_trainjobs.model import identity
 from airflow_provider_trainjobs.model.diagnosis import Kind
 from airflow_provider_trainjobs.model.record import Seen
@@ -75,8 +76,14 @@ def test_a_silent_node_that_answers_with_an_error_is_the_culprit():
     assert not is_restarted(found.diagnosis)
 
 
-def test_a_silent_node_that_answers_with_no_error_points_to_the_network():
+def test_a_silent_node_that_answers_with_no_error_is_the_one_that_was_waited_for():
     found = blamed(SURVIVOR, told_to_stop(1, at=102, deleted_at=102), now=104)
+    assert (found.diagnosis.kind, found.diagnosis.rank, found.patience_seconds) == (Kind.STALLED, 1, 0)
+
+
+def test_a_connection_that_broke_with_no_error_anywhere_points_to_the_network():
+    tails = (["RuntimeError: [gloo/transport/tcp/pair.cc:547] Connection closed by peer"],)
+    found = blamed(SURVIVOR, told_to_stop(1, at=102, deleted_at=102), tails=tails, now=104)
     assert (found.diagnosis.kind, found.patience_seconds) == (Kind.EXITED, 0)
     assert "check the network" in found.diagnosis.remedy
 

@@ -20,6 +20,7 @@ from airflow_provider_trainjobs.render.manifests import Submission, render
 from airflow_provider_trainjobs.render.next_attempt import next_attempt
 from airflow_provider_trainjobs.render.validate import plan_job
 from airflow_provider_trainjobs.triggers import TrainJobTrigger
+from tests.harness.snapshots import RESTARTING
 
 GOLDEN = Path(__file__).resolve().parents[1] / "golden"
 
@@ -51,7 +52,7 @@ def test_a_restart_drops_what_a_queue_wrote_into_the_job():
     template["spec"]["nodeSelector"] = {"flavor": "spot"}
     objects[0]["spec"]["suspend"] = False
     leader = views.job_view(msgspec.convert(objects[0], views.Resource))
-    assert next_attempt(objects, leader, 1, 0) == next_attempt(pristine, leader, 1, 0)
+    assert next_attempt(objects, leader, RESTARTING, 0) == next_attempt(pristine, leader, RESTARTING, 0)
 
 
 def test_a_job_and_its_pod_of_format_1_are_judged():

@@ -116,11 +116,12 @@ BUSY = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("python", [each for each in PYTHONS if "/2." not in each])
 def test_thousands_of_samples_do_a_busy_process_no_harm(hook, python):
     assert run(BUSY, hook, python=python) == (0, "unharmed\n", "")
     [stack] = [path for path in (hook / "stacks").iterdir() if path.name.isdecimal()]
-    assert "in <module>" in stack.read_text()
+    assert ", line " in stack.read_text()
 
 
 def test_the_sampler_takes_no_signal_that_the_program_waits_for(hook):

@@ -35,7 +35,7 @@ def large():
 def test_a_live_job_is_counted_up_to_now(training):
     report = described(training)
     assert (report["headline"], report["seconds_elapsed"]) == ("Training", 900)
-    assert report["accelerator_seconds"] == {"used": 8 * 890, "wasted": 8 * 20, "waiting": 8 * 20, "failed": 0}
+    assert report["accelerator_seconds"] == {"used": 8 * 890, "waiting": 8 * 20}
     assert report["progress"]["seconds_remaining"] == 80
 
 

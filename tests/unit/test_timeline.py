@@ -7,8 +7,10 @@ import msgspec
 import pytest
 
 from airflow_provider_trainjobs.judge import timeline
+from airflow_provider_trainjobs.judge.goodput import goodput
 from airflow_provider_trainjobs.model.diagnosis import Diagnosis, Kind
 from airflow_provider_trainjobs.model.history import Accounting, History, State
+from airflow_provider_trainjobs.model.outcome import Outcome
 from airflow_provider_trainjobs.model.snapshot import Exit, PodView
 
 
@@ -26,7 +28,8 @@ def attempt(number, at, nodes=2, name="pod", **fields):
     times = {"created_at": at, "scheduled_at": at + 10, "at_gate_since": at + 20, "ready_at": at + 30, **fields}
     pods = {r: PodView(name=f"{name}-{r}", uid="", job="job", attempt=number, rank=r, **times) for r in range(nodes)}
     record = SimpleNamespace(role_by_rank=[SimpleNamespace(name="node", gpus=8)] * nodes)
-    return SimpleNamespace(leader=SimpleNamespace(attempt=number), record=record, members=pods)
+    leader = SimpleNamespace(attempt=number, created_at=at)
+    return SimpleNamespace(leader=leader, record=record, members=pods, pods=list(pods.values()))
 
 
 @pytest.mark.parametrize(
@@ -97,23 +100,22 @@ def test_the_pace_is_that_of_the_present_attempt(history):
     assert history.progress.seconds_remaining == 140
 
 
-def test_accelerator_time_is_split_into_waiting_failed_and_useful(history):
+def test_accelerator_time_is_split_into_waiting_and_training(history):
     timeline.observe(history, attempt(1, 100), 130)
     assert timeline.end_attempt(history, 230, Diagnosis(Kind.DISRUPTED, "gone."), restarted=True)
     assert not timeline.end_attempt(history, 240)
     timeline.observe(history, attempt(2, 300, exit=Exit("trainer", 0, at=380), finished=True), 390)
     timeline.end_attempt(history, 390)
     books = history.accounting
-    assert (books.gpu_seconds_waiting, books.gpu_seconds_failed) == (16 * 2 * 20, 16 * 100)
+    assert books.gpu_seconds_waiting == 16 * 2 * 20
     assert (books.gpu_seconds_training, books.restarts) == (16 * 150, {"disrupted": 1})
 
 
-@pytest.mark.parametrize(("kind", "failed"), [(Kind.EXITED, 16 * (70 + 70)), (Kind.SKIP_EXIT, 0)])
-def test_replaced_pods_count_with_their_attempt_and_a_skip_is_no_failure(history, kind, failed):
+def test_replaced_pods_count_with_their_attempt(history):
     timeline.observe(history, attempt(1, 100), 130)
     timeline.observe(history, attempt(1, 200, name="replacement"), 200)
-    timeline.end_attempt(history, 300, Diagnosis(kind, "ended."))
-    assert history.accounting.gpu_seconds_failed == failed
+    timeline.end_attempt(history, 300, Diagnosis(Kind.EXITED, "ended."))
+    assert history.accounting.gpu_seconds_training == 16 * (70 + 70)
 
 
 def test_many_restarts_of_a_large_job_stay_bounded_and_fully_booked(history):
@@ -122,7 +124,7 @@ def test_many_restarts_of_a_large_job_stay_bounded_and_fully_booked(history):
         timeline.end_attempt(history, number * 100 + 40, restarted=True)
     assert len(history.attempts) == timeline.MAX_ATTEMPTS
     assert sum(len(one.nodes) for one in history.attempts[:-1]) == timeline.MAX_NODE_ROWS
-    assert history.accounting.gpu_seconds_failed == 60 * 256 * 8 * 10
+    assert history.accounting.gpu_seconds_training == 60 * 256 * 8 * 10
 
 
 def test_time_is_booked_to_the_state_that_the_job_was_in(history):
@@ -131,3 +133,50 @@ def test_time_is_booked_to_the_state_that_the_job_was_in(history):
         history.state = state
     timeline.advance(history, 900)
     assert history.accounting.seconds == {State.QUEUED: 10, State.TRAINING: 40}
+
+
+def train(history, number, created_at, steps, seconds_a_step, every=1):
+    """The first step begins 30 s after the attempt was created. Returns when the last was reported."""
+    timeline.observe(history, attempt(number, created_at), created_at)
+    for done, step in enumerate(steps, 1):
+        at = created_at + 30 + done * seconds_a_step
+        if step % every == 0:
+            report(history, at=at, step=step)
+    return at
+
+
+@pytest.mark.parametrize("every", [1, 10])
+def test_an_eviction_loses_the_restart_and_the_steps_done_twice(history, every):
+    evicted_at = train(history, 1, 1000, range(1, 901), 36, every)
+    timeline.end_attempt(history, evicted_at + 5, Diagnosis(Kind.DISRUPTED, "evicted."), restarted=True)
+    ended_at = train(history, 2, evicted_at + 60, range(891, 1001), 36, every)
+    timeline.end_attempt(history, ended_at)
+    found = goodput(history.attempts, ended_at + 999)
+    assert msgspec.structs.astuple(found) == pytest.approx((36_000, 40, 0, 60, 360))
+    assert 1 - found.share == pytest.approx(0.0126, abs=0.0001)
+
+
+def test_a_script_that_does_not_resume_loses_all_its_earlier_attempts(history):
+    stuck_at = train(history, 1, 1000, range(1, 51), 2)
+    timeline.end_attempt(history, stuck_at + 300, Diagnosis(Kind.STALLED, "silent."), restarted=True)
+    timeline.observe(history, attempt(2, stuck_at + 300), stuck_at + 300)
+    timeline.end_attempt(history, stuck_at + 320, Diagnosis(Kind.DISRUPTED, "evicted."), restarted=True)
+    now = train(history, 3, stuck_at + 320, range(1, 21), 2)
+    assert msgspec.structs.astuple(goodput(history.attempts, now)) == pytest.approx((40, 50, 300, 0, 100))
+
+
+def test_without_steps_goodput_is_unknown(history):
+    timeline.observe(history, attempt(1, 100), 130)
+    report(history, at=140, loss=1)
+    assert goodput(history.attempts, 200) is None
+    assert "Goodput: unknown, as the job reported no steps." in timeline.summary(Outcome(accounting=Accounting()))
+
+
+def test_a_number_that_stops_being_finite_is_news_once_and_is_in_the_last_lines(history):
+    news = []
+    for step, loss in enumerate([1, float("nan"), float("nan"), 1, float("inf")]):
+        report(history, step=step, loss=loss)
+        news.append(timeline.newly_not_finite(history))
+    assert news == [{}, {"loss": 1}, {}, {}, {}]
+    outcome = Outcome(accounting=history.accounting, not_finite_since=history.not_finite_since)
+    assert timeline.summary(outcome)[-1] == "loss has not been finite since step 4."
