@@ -42,6 +42,11 @@ def _too_few(value: str, size: Size) -> bool:
     return value.isdecimal() and int(value) < size.fewest
 
 
+def _too_few_to_spawn_more(value: str, size: Size) -> bool:
+    """A single rank may go on to start the others, as with mpi4py.futures."""
+    return value != "1" and _too_few(value, size)
+
+
 def _uneven_total(value: str, size: Size) -> bool:
     if not value.isdecimal() or size.fewest != size.most or size.most == 1:
         return False
@@ -51,19 +56,25 @@ def _uneven_total(value: str, size: Size) -> bool:
 Rules = Mapping[str, Callable[[str, Size], bool]]
 _TORCHRUN: Rules = {"nnodes": _nodes, "standalone": _several_nodes, "node-rank": _same_rank_on_each}
 _DEEPSPEED: Rules = {"num-nodes": _nodes, "node-rank": _same_rank_on_each}
-_MPIRUN: Rules = dict.fromkeys(("np", "n", "num-proc"), _too_few)
 TORCH_LAUNCHERS: Mapping[str, Rules] = {
     **dict.fromkeys(("torchrun", "torch.distributed.run", "torch.distributed.launch"), _TORCHRUN),
     **dict.fromkeys(("deepspeed", "ds"), _DEEPSPEED),
     "accelerate": {"num-machines": _nodes, "machine-rank": _same_rank_on_each, "num-processes": _uneven_total},
 }
-MPI_LAUNCHERS: Mapping[str, Rules] = dict.fromkeys(("mpirun", "mpiexec", "horovodrun"), _MPIRUN)
+MPI_LAUNCHERS: Mapping[str, Rules] = {
+    **dict.fromkeys(("mpirun", "mpiexec"), dict.fromkeys(("np", "n"), _too_few_to_spawn_more)),
+    "horovodrun": dict.fromkeys(("np", "num-proc"), _too_few),
+}
 
 
 def refuse_contradiction(role: RolePlan, launchers: Mapping[str, Rules], size: Size, field: str = "command") -> None:
     """A script may prepare with one launch and train with another, so it is refused only if every launch disagrees."""
     launches = list(_launches([*role.shape.command, *role.shape.args], launchers))
-    found = [_contradiction(words, launchers[program], size, alone=role.count == 1) for program, words in launches]
+    while launches and launches[0][0] not in launchers:  # Only a script that comes later may be the training.
+        del launches[0]
+    ranks = {_flags(words).get(name) for _, words in launches for name in ("node-rank", "machine-rank")} - {None}
+    by_node = role.count == 1 or len(ranks) > 1
+    found = [_contradiction(words, launchers.get(name, {}), size, by_node=by_node) for name, words in launches]
     if found and all(found):
         nodes = f"{size.fewest} to {size.most} nodes" if size.fewest < size.most else f"{size.most} node"
         nodes += "s" * (size.fewest == size.most > 1) + (f" and {size.processes} processes" if size.processes else "")
@@ -74,7 +85,7 @@ def refuse_contradiction(role: RolePlan, launchers: Mapping[str, Rules], size: S
 
 
 def _launches(words: Sequence[str], launchers: Mapping[str, Rules]) -> Iterator[tuple[str, Sequence[str]]]:
-    """Each launcher that a command, or the script of its shell, starts, with the words after it."""
+    """Each launcher or script that a command, or the line of its shell, starts, with the words after it."""
     for position, word in enumerate(words):
         name, rest = PurePosixPath(word).name, words[position + 1 :]
         if name in launchers and (name != "accelerate" or rest[:1] == ["launch"]):
@@ -84,8 +95,11 @@ def _launches(words: Sequence[str], launchers: Mapping[str, Rules]) -> Iterator[
             for command in _commands_of(scripts[0]):
                 yield from _launches(command, launchers)
             return
+        if name.endswith((".py", ".sh")):
+            yield name, ()
+            return
         # After these, a launcher's name is only a word.
-        if name.endswith(".py") or (name in ("pip", "pip3", "uv", "conda", "which", "echo") and rest[:1] != ["run"]):
+        if name in ("pip", "pip3", "uv", "conda", "which", "echo") and rest[:1] != ["run"]:
             return
 
 
@@ -106,12 +120,14 @@ def _commands_of(script: str) -> list[list[str]]:
     return commands
 
 
-def _contradiction(words: Sequence[str], rules: Rules, size: Size, *, alone: bool) -> str | None:
+def _contradiction(words: Sequence[str], rules: Rules, size: Size, *, by_node: bool) -> str | None:
     if ":" in words:  # MPI adds up several programs' ranks.
         return None
     flags = _flags(words)
-    if flags.get("rdzv-backend", "static") != "static" or size.fewest < size.most or alone:
+    if flags.get("rdzv-backend", "static") != "static" or size.fewest < size.most or by_node:
         flags = {name: value for name, value in flags.items() if rules.get(name) is not _same_rank_on_each}
+    if "num-machines" in flags:  # Whoever gives both knows that the count is of all machines' processes.
+        size = Size(size.fewest, size.most)
     wrong = (name for name, value in flags.items() if name in rules and rules[name](value, size))
     return next((f"{'-' if len(name) < 3 else '--'}{name} {flags[name]}".strip() for name in wrong), None)
 

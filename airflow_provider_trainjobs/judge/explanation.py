@@ -17,7 +17,7 @@ from airflow_provider_trainjobs.model.spec import TRAINER
 _FIX_DISRUPTION = "raise max_restarts, or run on nodes that are not reclaimed."
 _FIX_MISSING_COMMAND = (
     "check that the command exists in the image and may be executed. `command` replaces the image's entrypoint: if "
-    "that activates an environment, give the same words as `args` and no `command`, or begin `command` with it."
+    "that activates an environment, begin `command` with it, or give the same words as `args` and no `command`."
 )
 _FIX_TORCH_LAUNCH = (
     "start the script with a bare `torchrun` or `accelerate launch`, with no flag or config file that names one "

@@ -22,9 +22,10 @@ PATTERNS = {
 NETWORK_PATTERNS = {
     "a failed InfiniBand device": r"ibv_open_device failed|NET/IB : Unable to open device|local catastrophic error",
 }
-# A GPU in the state that these leave behind gives any of the errors above.
+# A GPU in the state that these leave behind gives any of the errors above. PyTorch's advice after every CUDA error
+# speaks of "assertions".
 _THE_CODES = re.compile(
-    r"out of memory|ALLOC_FAILED|device-side assert|illegal (memory access|instruction)|misaligned address",
+    r"out of memory|ALLOC_FAILED|device-side assert(?!ions)|illegal (memory access|instruction)|misaligned address",
     re.IGNORECASE,
 )
 _NCCL_FAILED = re.compile(r"NCCL error|nccl\w+Error")

@@ -1,7 +1,6 @@
 """When a job's silence is worth a look, and what its stacks then say."""
 
 from collections.abc import Mapping, Sequence
-from statistics import median
 
 from airflow_provider_trainjobs.judge import stacks
 from airflow_provider_trainjobs.judge.log_analysis import LogAnalysis
@@ -37,7 +36,8 @@ def look_due_at(pace: Pace, began_at: float, looked_at: float, nodes: int) -> fl
     quiet_since = max(pace.printed_at, began_at)
     if pace.steps_stopped_at > looked_at:
         return max(quiet_since, pace.steps_stopped_at) + _AFTER_STEPS_STOPPED_SECONDS
-    usual = median(pace.gaps) if len(pace.gaps) > 2 else 0
+    # A step may print several lines, so the long gaps count, but not a single one such as the start-up's.
+    usual = sorted(pace.gaps)[-2] if len(pace.gaps) > 2 else 0
     due = quiet_since + max(_LEAST_SECONDS, _TIMES_THE_PACE * usual)
     return max(due, looked_at + min(looked_at - quiet_since, max(_LONGEST_WAIT_SECONDS, nodes)))
 
@@ -54,7 +54,7 @@ def notice(ranks: Sequence[Rank]) -> Diagnosis | None:
         return None
     groups = stacks.grouped(ranks)
     details = tuple(stacks.listing(groups, _FRAMES_SHOWN))
-    return Diagnosis(Kind.STALLED, f"{stacks.summary(groups)}.", details, LEFT_RUNNING, groups[0].ranks[0].node)
+    return Diagnosis(Kind.STALLED, f"{stacks.summary(groups)}.", details, LEFT_RUNNING, stacks.suspect(groups))
 
 
 def stall(ranks: Sequence[Rank], limit: float) -> Diagnosis:
@@ -73,7 +73,7 @@ def timed_out(attempt: Attempt, logs: Mapping[str, LogAnalysis]) -> Diagnosis:
     ranks = [
         rank
         for rank in stacks.ranks_of(samples)
-        if rank.last and rank.last.frames and (rank.last.waits_for_others or rank.number not in gave_up)
+        if rank.last and (rank.last.waits_for_others or rank.number not in gave_up)
     ]
     # A node whose stacks were not seen may be the very one.
     if any(not rank.last.waits_for_others for rank in ranks if rank.last) or (ranks and all(samples.values())):
@@ -102,5 +102,5 @@ def _with_stacks(what: str, ranks: Sequence[Rank], more_advice: str = "") -> Dia
         f"{what}: {stacks.summary(groups)}.",
         tuple(stacks.listing(groups, _FRAMES_SHOWN)),
         (_FIX_NETWORK if all_wait else _FIX_HANG) + more_advice,
-        rank=None if all_wait and len(groups) == 1 else groups[0].ranks[0].node,
+        rank=stacks.suspect(groups),
     )

@@ -14,6 +14,8 @@ _COLLECTIVE = re.compile(
     r"torch/distributed/(distributed_c10d|rendezvous|c10d_logger|_functional_collectives)|horovod/|deepspeed/comm/"
     r"|paddle/distributed/(communication|parallel)|jax/_src/distributed|xgboost/collective"
 )
+# DDP and FSDP wait for the other ranks inside these.
+_GRADIENTS = re.compile(r"torch/(autograd/|nn/parallel/distributed|distributed/(fsdp|utils))")
 _WRAPPERS = ("wrapper", "wrapped", "inner", "decorate_context", "__call__", "_wrapped_call_impl", "_call_impl")
 _STATES = {"T": "it is stopped by a signal", "t": "a debugger holds it", "D": "it waits for a disk or a device"}
 
@@ -46,7 +48,8 @@ class Sample(Struct, frozen=True):
 
     @property
     def waits_for_others(self) -> bool:
-        return any(frame.in_library and _COLLECTIVE.match(frame.path) for frame in self._library_call)
+        paths = [frame.path for frame in self._library_call]
+        return any(map(_COLLECTIVE.match, paths)) or (self.in_group and any(map(_GRADIENTS.match, paths[:1])))
 
     @property
     def call(self) -> str:
@@ -84,7 +87,7 @@ class Group(Struct, frozen=True):
 def parse(line: str) -> Sample:
     header, *frames = line.split("|")
     facts = dict(re.findall(r"(\w+)=(\S*)", header))
-    found = (re.fullmatch(r"(@?)(.*):(\d{1,9}):(.*)", frame) for frame in frames)
+    found = (re.fullmatch(r"(@?)(.+):(\d{1,9}):(.+)", frame) for frame in frames)
     return Sample(
         pid=facts.get("pid", ""),
         parent=facts.get("parent", ""),
@@ -115,9 +118,10 @@ def ranks_of(samples_by_node: Mapping[int, Sequence[Sample] | None]) -> list[Ran
         for pid, last in latest.items():
             parent = latest.get(last.parent)
             is_child = parent is not None and parent is not last and parent.local_rank == last.local_rank
-            has_a_double = any(other.local_rank == last.local_rank for other in sure)
+            beside = [other for other in sure if other.local_rank == last.local_rank]
+            has_a_double = any(other.rank == last.rank or other.parent == pid for other in beside)
             if last in sure or not (is_child or has_a_double):
-                places = {_whereabouts(each) for each in by_pid[pid] if each.answers}
+                places = {_whereabouts(each) for each in by_pid[pid] if each.answers and each.frames}
                 ranks.append(Rank(node, last, moves=len(places) > 1))
     return ranks
 
@@ -133,7 +137,18 @@ def grouped(ranks: Iterable[Rank]) -> list[Group]:
         Group(members, where, waits, members[0].last.frames if members[0].last else ())
         for (where, waits), members in alike.items()
     ]
-    return sorted(groups, key=lambda group: (group.waits_for_others, bool(group.frames), len(group.ranks)))
+    return sorted(groups, key=_innocence)
+
+
+def suspect(groups: Sequence[Group]) -> int | None:
+    """The node of the likeliest culprit, if the stacks single one out."""
+    first, *others = groups
+    is_a_tie = _innocence(first) == _innocence(others[0]) if others else len({rank.node for rank in first.ranks}) > 1
+    return None if is_a_tie else first.ranks[0].node
+
+
+def _innocence(group: Group) -> tuple[bool, bool, int]:
+    return group.waits_for_others, bool(group.frames), len(group.ranks)
 
 
 def summary(groups: Sequence[Group]) -> str:

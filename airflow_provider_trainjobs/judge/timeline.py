@@ -44,7 +44,7 @@ def observe(history: History, attempt: Attempt, now: float) -> bool:
     if current.number != attempt.leader.attempt or current.ended_at:
         return False
     before = current.nodes
-    current.created_at = attempt.leader.created_at
+    current.created_at, history.is_elastic = attempt.leader.created_at, bool(attempt.record.min_nodes)
     if not current.steps:  # A job that let go of its pods is placed anew.
         current.placed_at = min(filter(None, (pod.scheduled_at for pod in attempt.pods)), default=current.placed_at)
     rows = {row.rank: copy(row) for row in before}
@@ -103,7 +103,7 @@ def report(history: History, line: str, now: float) -> bool:
     if not numbers:
         return False
     if history.attempts and math.isfinite(numbers.get("step", math.nan)):
-        goodput.note_step(history.attempts[-1], numbers["step"], now)
+        goodput.note_step(history.attempts[-1], numbers["step"], now, is_elastic=history.is_elastic)
     step = _note_progress(history, numbers.pop("step", math.nan), numbers.pop("total_steps", math.nan), now)
     for name, value in numbers.items():
         if name in history.metrics or len(history.metrics) < MAX_SERIES:

@@ -52,7 +52,7 @@ async def follow(
         return outcome
     history = keeper.history
     numbers = {"metrics": history.last_metrics, "not_finite_since": history.not_finite_since}
-    return replace(outcome, accounting=history.accounting, goodput=goodput(history.attempts, backend.now()), **numbers)
+    return replace(outcome, accounting=history.accounting, goodput=goodput(history, backend.now()), **numbers)
 
 
 class _Follower:

@@ -5,12 +5,12 @@ import logging
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
-from datetime import datetime
 from typing import Protocol
 from weakref import WeakSet
 
 from airflow_provider_trainjobs.judge import silence, timeline
 from airflow_provider_trainjobs.judge.restarts import FREE_RESTARTS
+from airflow_provider_trainjobs.lifecycle.logs.lines import seconds_of
 from airflow_provider_trainjobs.lifecycle.masking import Mask
 from airflow_provider_trainjobs.model.diagnosis import Diagnosis
 from airflow_provider_trainjobs.model.history import Accounting, History, State
@@ -129,7 +129,7 @@ class HistoryKeeper:
         return self.history.log_cursors.get(pod_uid, "")
 
     def output(self, pod: PodView, stamp: str, text: str, *, shown: bool, reports: bool) -> None:
-        history, at = self.history, datetime.fromisoformat(stamp).timestamp()
+        history, at = self.history, seconds_of(stamp)
         if shown:
             self.say(f"[node {pod.rank}] {text}")
         if history.notice or silence.is_long(at - history.pace.printed_at):
@@ -145,7 +145,7 @@ class HistoryKeeper:
 
     def mark(self, pod: PodView, stamp: str, *, steps_stopped: bool = False) -> None:
         if steps_stopped:
-            self.history.pace.steps_stopped_at = datetime.fromisoformat(stamp).timestamp()
+            self.history.pace.steps_stopped_at = seconds_of(stamp)
             self.on_change_of_pace()
         self.history.log_cursors[pod.uid] = stamp
         self.touch()

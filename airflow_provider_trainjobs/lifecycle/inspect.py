@@ -13,7 +13,7 @@ from airflow_provider_trainjobs.judge.restarts import restarts_after
 from airflow_provider_trainjobs.judge.verdict import Verdict, judge
 from airflow_provider_trainjobs.lifecycle.logs.lines import MARKS_AT_THE_END, lines_of
 from airflow_provider_trainjobs.lifecycle.masking import LookUp, mask_for
-from airflow_provider_trainjobs.lifecycle.stacks import ask_for_stacks, ranks_in
+from airflow_provider_trainjobs.lifecycle.stacks import ask_for_stacks, ranks_in, running_pods
 from airflow_provider_trainjobs.model import identity
 from airflow_provider_trainjobs.model.diagnosis import Kind, Problem, Trouble
 from airflow_provider_trainjobs.model.history import State
@@ -104,9 +104,9 @@ async def stack_lines(backend: Backend, job: str) -> list[str]:
     snapshot = await backend.find({identity.JOB_LABEL: job})
     if snapshot.unreadable:
         raise snapshot.unreadable
-    if not (attempt := snapshot.latest_attempt()) or not (answers := await ask_for_stacks(backend, attempt, str)):
+    if not (attempt := snapshot.latest_attempt()) or not running_pods(attempt):
         raise Problem(Kind.LOST, f"No node of training job {job} is running its command.")
-    if not (ranks := ranks_in(answers, attempt)):
+    if not (ranks := ranks_in(await ask_for_stacks(backend, attempt, str), attempt)):
         raise Problem(
             Kind.INVALID,
             f"Training job {job} has no Python process that can show its stack.",

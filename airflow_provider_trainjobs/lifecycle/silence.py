@@ -3,16 +3,19 @@
 import asyncio
 import math
 from collections.abc import Callable
-from contextlib import suppress
 
 from airflow_provider_trainjobs.backends.base import Backend
+from airflow_provider_trainjobs.backends.concurrency import together
 from airflow_provider_trainjobs.judge import silence
+from airflow_provider_trainjobs.judge.stacks import Rank
 from airflow_provider_trainjobs.lifecycle.history import HistoryKeeper
-from airflow_provider_trainjobs.lifecycle.stacks import Answer, ask_for_stacks, ranks_in
+from airflow_provider_trainjobs.lifecycle.logs.last_output import LastOutput, last_output
+from airflow_provider_trainjobs.lifecycle.stacks import ask_for_stacks, ranks_in, running_pods
 from airflow_provider_trainjobs.model.diagnosis import Diagnosis, Trouble
-from airflow_provider_trainjobs.model.snapshot import Attempt
+from airflow_provider_trainjobs.model.snapshot import Attempt, PodView
 
 _RETRY_SECONDS = 10
+_CONCURRENT_READS = 32
 
 
 class Silence:
@@ -24,14 +27,14 @@ class Silence:
         self._attempt_uid = ""
         self._alive_at = self._looked_at = self._retry_at = 0.0
         self._empty_since: dict[str, float] = {}
-        self._unanswered: set[str] = set()
+        self._published: str | None = None
 
     async def check(self, attempt: Attempt, *, wait: bool) -> Diagnosis | float | None:
         """The diagnosis of a stall, or else when to ask again."""
         if attempt.leader.uid != self._attempt_uid:
             await self.stop()
             self._attempt_uid = attempt.leader.uid
-        if not self._look and (due := self._due_at(attempt)) <= self._backend.now():
+        if not self._look and self._due_at(attempt) <= self._backend.now():
             self._look = asyncio.create_task(self._look_into(attempt))
             self._look.add_done_callback(lambda _: self._wake())
         if self._look and (wait or self._look.done()):
@@ -42,10 +45,12 @@ class Silence:
         return None if due == math.inf else due
 
     async def publish(self, attempt: Attempt) -> None:
-        """`trainjobs status` reads the notice from the Job."""
+        """`trainjobs status` reads the notice from the Job. Another watcher's may differ, and is left to stand."""
         notice = self._keeper.history.notice
-        if self._notices and (text := notice.summary if notice else "") != attempt.leader.notice:
+        text = notice.summary if notice else ""
+        if self._notices and text not in (self._published, attempt.leader.notice):
             await self._backend.set_notice(attempt.leader, text)
+        self._published = text
 
     async def stop(self) -> None:
         if look := self._look:
@@ -56,41 +61,72 @@ class Silence:
     def _due_at(self, attempt: Attempt) -> float:
         record, pace = attempt.record, self._keeper.history.pace
         began_at = max(pod.ready_at or pod.running_since or 0 for pod in attempt.pods)
-        self._alive_at = max(self._alive_at, began_at, pace.printed_at)
+        self._note_life(max(began_at, pace.printed_at))
         due = self._alive_at + (record.stall_timeout or math.inf)
         if self._notices and record.has_stacks:
             due = min(due, silence.look_due_at(pace, began_at, self._looked_at, record.nodes))
         return max(due, self._retry_at)
 
     async def _look_into(self, attempt: Attempt) -> Diagnosis | None:
-        keeper, began, limit = self._keeper, self._backend.now(), attempt.record.stall_timeout
-        answers: list[Answer] = []
-        with suppress(Trouble):
-            answers = await ask_for_stacks(self._backend, attempt, keeper.mask.text)
-        now = self._looked_at = self._backend.now()
-        alive_before, is_certain = self._alive_at, self._note_signs_of_life(answers, now)
-        ranks = ranks_in(answers, attempt)
-        if limit and is_certain and began >= self._alive_at + limit:
-            return silence.stall(ranks, limit)
-        self._retry_at = 0 if is_certain else now + min(limit or math.inf, _RETRY_SECONDS)
-        if self._notices and any(answer.is_complete for answer in answers):
-            quiet_seconds = now - self._alive_at
-            is_quiet = self._alive_at <= alive_before or silence.is_long(quiet_seconds)
-            keeper.notice(silence.notice(ranks) if is_quiet else None, quiet_seconds)
+        keeper, began, limit = self._keeper, self._backend.now(), attempt.record.stall_timeout or math.inf
+        self._retry_at = math.inf
+        try:
+            outputs = await self._last_outputs(attempt)
+            steps_stopped = keeper.history.pace.steps_stopped_at > self._looked_at
+            is_worth_asking = self._notices and (steps_stopped or silence.is_long(began - self._alive_at))
+            if began < self._alive_at + limit and not is_worth_asking:  # A node that is not followed has printed.
+                self._retry_at = 0
+                return None
+            alive_before = self._alive_at
+            ranks = await self._ask(attempt, outputs)
+            # Silence on the way is not silence in the job.
+            is_certain = bool(outputs) and None not in outputs.values()
+            if is_certain and began >= self._alive_at + limit:
+                return silence.stall(ranks, limit)
+            if is_certain:
+                self._retry_at = 0
+            if self._notices:
+                quiet_seconds = self._backend.now() - self._alive_at
+                is_quiet = self._alive_at <= alive_before or silence.is_long(quiet_seconds)
+                keeper.notice(silence.notice(ranks) if is_quiet else None, quiet_seconds)
+        except Trouble as trouble:
+            keeper.mention(f"The job is silent, and its nodes cannot be asked whether it hangs. {trouble.line}")
+        finally:
+            self._looked_at = self._backend.now()
+            self._retry_at = min(self._retry_at, self._looked_at + min(limit, _RETRY_SECONDS))
         return None
 
-    def _note_signs_of_life(self, answers: list[Answer], now: float) -> bool:
-        """False if some node may have printed unseen: silence on the way is not silence in the job."""
-        for answer in answers:
-            if answer.printed_at is None and answer.is_readable:  # The log may have been rotated a moment ago.
-                answer.printed_at = self._empty_since.setdefault(answer.pod.uid, now)
-            else:
-                self._empty_since.pop(answer.pod.uid, None)
-            idle = (each.idle_seconds + each.age_seconds for each in answer.samples if each.idle_seconds is not None)
-            self._alive_at = max(self._alive_at, answer.printed_at or 0, now - min(idle, default=math.inf))
-        self._alive_at = max(self._alive_at, self._keeper.history.pace.printed_at)
+    async def _last_outputs(self, attempt: Attempt) -> dict[str, LastOutput | None]:
+        turns = asyncio.Semaphore(_CONCURRENT_READS)
+
+        async def read(pod: PodView) -> LastOutput | None:
+            async with turns:
+                found = None if pod.unreachable else await last_output(self._backend, pod)
+            if found and found.at is None:  # The log may have been rotated a moment ago.
+                self._note_life(self._empty_since.setdefault(pod.uid, self._backend.now()))
+            elif found and found.at:
+                self._empty_since.pop(pod.uid, None)
+                self._note_life(found.at)
+            return found
+
+        pods = running_pods(attempt)
+        return dict(zip((pod.uid for pod in pods), await together(map(read, pods)), strict=True))
+
+    async def _ask(self, attempt: Attempt, outputs: dict[str, LastOutput | None]) -> list[Rank]:
+        answers = await ask_for_stacks(self._backend, attempt, self._keeper.mask.text)
         # A kubelet may be slow to pass one request on.
-        unanswered = {answer.pod.uid for answer in answers if not answer.is_complete}
-        is_certain = bool(answers) and all(each.is_readable for each in answers) and unanswered <= self._unanswered
-        self._unanswered = unanswered
-        return is_certain
+        if any(outputs.get(answer.pod.uid) and not answer.is_complete for answer in answers):
+            answers = await ask_for_stacks(self._backend, attempt, self._keeper.mask.text)
+        now = self._backend.now()
+        for answer in answers:
+            self._note_life(answer.printed_at)
+            if answer.is_complete and (before := outputs.get(answer.pod.uid)) and before.is_unfinished:
+                self._note_life(now)
+            for sample in answer.samples:
+                if sample.idle_seconds is not None:
+                    self._note_life(now - sample.idle_seconds - sample.age_seconds)
+        self._note_life(self._keeper.history.pace.printed_at)
+        return ranks_in(answers, attempt)
+
+    def _note_life(self, at: float) -> None:
+        self._alive_at = max(self._alive_at, at)

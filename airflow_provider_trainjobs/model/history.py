@@ -58,6 +58,7 @@ class AttemptHistory(Struct):
     created_at: float | None = None
     placed_at: float | None = None  # When its first pod got a machine.
     steps: Steps | None = None
+    earlier_rounds: list[Steps] = []  # torchrun starts an elastic job's script again within one attempt.
 
     @property
     def failed(self) -> bool:
@@ -134,6 +135,7 @@ class History(Struct, kw_only=True):
     detail: str = ""
     updated_at: float = 0  # the accounting is complete up to here
     queued_until: float = 0
+    is_elastic: bool = False
     attempts: list[AttemptHistory] = []
     accounting: Accounting
     metrics: dict[str, Series] = {}

@@ -23,6 +23,7 @@ tj_start_command() {
 
 tj_keep_command() {
   trap : TERM
+  tj_trap_signals :
   tj_own_pid && tj_keeper=$tj_pid
   (
     tj_own_pid

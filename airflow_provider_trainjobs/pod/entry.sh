@@ -49,18 +49,34 @@ tj_install_python_hook() {
   export PYTHONPATH="$tj_python${PYTHONPATH:+:$PYTHONPATH}"
 }
 
-# What the image keeps in a home that this user cannot write to stays within reach.
-tj_provide_home() {
-  [ "$tj_home_is_given" = 0 ] && [ ! -w "${HOME:-/}" ] || return 0
-  mkdir -p "$tj_scratch/home"
-  [ "${HOME:-/}" = / ] || for tj_file in "$HOME"/* "$HOME"/.[!.]*; do
-    [ ! -e "$tj_file" ] || ln -s "$tj_file" "$tj_scratch/home/"
+# FROM TO
+tj_link_contents() {
+  mkdir -p "$2"
+  for tj_file in "$1"/* "$1"/.[!.]*; do
+    [ ! -e "$tj_file" ] || [ -e "$2/${tj_file##*/}" ] || ln -s "$tj_file" "$2/"
   done
+}
+
+# What the image or a volume keeps in a home that this user cannot write to stays within reach.
+tj_provide_home() {
+  tj_home=${HOME:-/}
+  [ "$tj_home" != "$tj_scratch/home" ] || tj_home=/
+  [ "$tj_home_is_given" = 0 ] && [ ! -w "$tj_home" ] || return 0
   export HOME="$tj_scratch/home"
+  mkdir -p "$HOME"
+  for tj_name in .cache .config .local; do
+    if [ -w "$tj_home/$tj_name" ]; then
+      ln -s "${tj_home%/}/$tj_name" "$HOME/"
+    elif [ -d "$tj_home/$tj_name" ]; then
+      tj_link_contents "$tj_home/$tj_name" "$HOME/$tj_name"
+    fi
+  done
+  [ "$tj_home" = / ] || tj_link_contents "$tj_home" "$HOME"
 }
 
 tj_child='' tj_code='' tj_stopped='' tj_stopped_at='' tj_extra_fields=''
-tj_trap_signals
+trap tj_stop TERM
+tj_trap_signals tj_pass_on
 tj_find_role
 
 if [ "$1" = gate ]; then

@@ -35,6 +35,8 @@ tj_follow_oom_kills() {
   if tj_is_a_shell "$tj_child"; then
     tj_hides_exit_codes=1
     ! tj_started_another_program || tj_outlived=$tj_kills
+  elif tr '\0' '\n' <"/proc/$tj_child/cmdline" | grep -qxE '(.*/)?(ba|da|a|z)?sh'; then # As in `timeout 9h bash -c`.
+    tj_hides_exit_codes=1
   fi
   [ $((tj_seconds - tj_killed_at)) -lt $tj_outlived_after_seconds ] || tj_outlived=$tj_kills
   ! kill -0 "$tj_child" 2>/dev/null || echo "$tj_outlived $tj_hides_exit_codes" >>"$tj_scratch/oom-kills"

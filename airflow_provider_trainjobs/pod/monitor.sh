@@ -3,6 +3,7 @@
 
 tj_monitor() {
   trap 'kill $! 2>/dev/null; exit' TERM
+  tj_trap_signals :
   tj_seconds=0 tj_group_checked=''
   while :; do
     sleep 1 &
@@ -27,7 +28,7 @@ tj_stop_if_apart() {
   kill -TERM $$
   # No kubelet knows of this stop, so none would end a command that ignores it.
   sleep "$tj_grace_seconds" &
-  wait $!
+  while kill -0 $!; do wait $!; done
   kill -KILL "$tj_child"
 }
 

@@ -24,6 +24,8 @@ tj_ask_for_ranks() { tj_ask "$2" "$3" --report-ranks 2>/dev/null </dev/null; }
 # A daemon goes to every node, with or without ranks. So one that was reached is idle only if all ranks were seen elsewhere.
 tj_check_group() {
   [ "$TRAINJOB_NODE_RANK" = 0 ] && [ "$TRAINJOB_NODES" -gt 1 ] && command -v tj_remote >/dev/null || return 0
+  # While the command runs, the steps may be those of a preparation, with the launch still to come.
+  [ -n "$tj_code" ] || grep -qsv '^1 ' "$tj_python/mpi-ranks" || return 0
   tj_file=$tj_mpi/reports
   : >"$tj_file"
   { ! grep -q '^0 ' "$tj_mpi/hosts" || (tj_report_ranks); tj_for_each_worker tj_ask_for_ranks; } >>"$tj_file"

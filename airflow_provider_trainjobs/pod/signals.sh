@@ -1,17 +1,15 @@
 # shellcheck shell=sh disable=SC2154,SC2034
 # Passes signals on to the command, and stops it so that it can save its work.
 
+# Linux's numbers for HUP, INT, QUIT, ABRT, USR1, USR2, ALRM, CONT, WINCH and PWR, then the real-time signals.
+tj_signals='1 2 3 6 10 12 14 18 28 30' tj_number=34
+while [ $tj_number -le 64 ]; do tj_signals="$tj_signals $tj_number" tj_number=$((tj_number + 1)); done
+
+# FUNCTION: it gets the signal's number. Subshells need this too, as `pkill -f` finds the user's words in them.
 tj_trap_signals() {
-  trap tj_stop TERM
-  # Linux's numbers for HUP, INT, QUIT, ABRT, USR1, USR2, ALRM, CONT, WINCH and PWR, then the real-time signals.
-  tj_number=34
-  while [ $tj_number -le 64 ]; do
-    set -- "$@" $tj_number
-    tj_number=$((tj_number + 1))
-  done
-  for tj_number in 1 2 3 6 10 12 14 18 28 30 "$@"; do
+  for tj_number in $tj_signals; do
     # shellcheck disable=SC2064
-    command trap "tj_pass_on $tj_number" "$tj_number" 2>/dev/null
+    command trap "$1 $tj_number" "$tj_number" 2>/dev/null
   done
 }
 
@@ -78,26 +76,43 @@ tj_list_orphans() {
   }
 }
 
-# A shell dies of SIGTERM without passing it on. Those of its children that handle the signal get it next. The others,
-# such as `tee`, come last, and the children's children are theirs to stop, because the saving may depend on both.
+# PID: prints when an orphan is to be stopped. Whatever reads a pipe, such as `tee`, is needed until the others have gone.
+tj_turn_of() {
+  if tj_handles_sigterm "$1" && ! tj_is_a_shell "$1"; then
+    echo first
+  elif [ -p "/proc/$1/fd/0" ]; then
+    echo last
+  elif tj_is_a_shell "$1"; then
+    echo first
+  else
+    echo second
+  fi
+}
+
+# A shell dies of SIGTERM without passing it on, so its children get it here, those that handle it first. Their own
+# children are theirs to stop, because the saving may depend on them.
 tj_stop_orphans() {
-  tj_deadline=$(($(date +%s) + tj_grace_seconds)) tj_signalled=' ' tj_idle_looks=0
+  tj_deadline=$(($(date +%s) + tj_grace_seconds)) tj_signalled=' ' tj_had_only_readers=''
   while [ "$(date +%s)" -le $tj_deadline ]; do
-    tj_idle_looks=$((tj_idle_looks + 1)) tj_left=''
+    tj_first='' tj_second='' tj_last=''
     for tj_pid in $(tj_list_orphans); do
       kill -0 "$tj_pid" 2>/dev/null || continue
-      tj_left="$tj_left $tj_pid"
-      if [ "$tj_signalled" != "${tj_signalled#* "$tj_pid" }" ]; then
-        tj_idle_looks=0
-      elif tj_handles_sigterm "$tj_pid" || tj_is_a_shell "$tj_pid"; then
-        tj_idle_looks=0 tj_signalled="$tj_signalled$tj_pid "
-        kill -TERM "$tj_pid" 2>/dev/null
-      fi
+      # A program that is exiting has dropped its handler, and must not then let the next turn begin.
+      case $tj_signalled in *" $tj_pid "*) tj_turn=first ;; *) tj_turn=$(tj_turn_of "$tj_pid") ;; esac
+      case $tj_turn in
+        first) tj_first="$tj_first $tj_pid" ;;
+        second) tj_second="$tj_second $tj_pid" ;;
+        last) tj_last="$tj_last $tj_pid" ;;
+      esac
     done
-    [ -n "$tj_left" ] || break
-    # Not at the first look, at which a pipe's reader may still be passing on the last lines.
-    # shellcheck disable=SC2086
-    [ $tj_idle_looks -lt 2 ] || kill -TERM $tj_left 2>/dev/null
+    [ -n "$tj_first$tj_second$tj_last" ] || break
+    # The readers get one more look, in which to pass on the last lines.
+    for tj_pid in ${tj_first:-${tj_second:-${tj_had_only_readers:+$tj_last}}}; do
+      case $tj_signalled in *" $tj_pid "*) continue ;; esac
+      kill -TERM "$tj_pid" 2>/dev/null
+      tj_signalled="$tj_signalled$tj_pid "
+    done
+    if [ -z "$tj_first$tj_second" ]; then tj_had_only_readers=1; else tj_had_only_readers=''; fi
     tj_nap 0.1
   done
 }

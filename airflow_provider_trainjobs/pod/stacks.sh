@@ -14,6 +14,7 @@ tj_sampled_pids() { (cd "$tj_stacks" && printf '%s\n' [0-9]*) | grep -x '[0-9]*'
 
 # PID FACTS: a process that computes or waits for a lock has no system call that a signal could cut short.
 tj_may_be_signalled() {
+  [ "$tj_request_seconds" -gt 1 ] || return # Its thread may not have seen the request yet.
   tj_descriptor=${2#* fd=}
   # shellcheck disable=SC3013
   [ "/proc/$1/fd/${tj_descriptor%% *}" -ef "$tj_stacks/$1.signal" ] && tj_has_signal "$1" 63 SigCgt &&
@@ -77,6 +78,9 @@ tj_print_last_stacks() {
   tj_now=$(date +%s)
   for tj_pid in $(tj_sampled_pids | tail -n 64); do
     read -r tj_time tj_facts <"$tj_stacks/$tj_pid"
-    echo "${tj_facts##* } age=$((tj_now - tj_time)) pid=${tj_facts#* pid=} $(tj_join_frames <"$tj_stacks/$tj_pid")"
+    tj_file=$tj_stacks/$tj_pid
+    # shellcheck disable=SC3013
+    [ ! -s "$tj_file.signal" ] || [ "$tj_file" -nt "$tj_file.signal" ] || tj_file=$tj_file.signal
+    echo "${tj_facts##* } age=$((tj_now - tj_time)) pid=${tj_facts#* pid=} $(tj_join_frames <"$tj_file")"
   done | sed -E 's/(\|@[^|]*)(\|@[^|]*)+(\|@[^|]*)/\1\3/g' | cut -c 1-360 | sort -r | head -n 10
 } 2>/dev/null

@@ -35,12 +35,16 @@ def install(folder: str, sampler_class: "type[Sampler]") -> None:
         "lightning.fabric.plugins.environments.lightning": _let_lightning_start_processes,
         "lightning_fabric.plugins.environments.lightning": _let_lightning_start_processes,
     }
-    sys.meta_path.insert(0, _ImportWatcher(callbacks))
-    # Before 3.10, atexit's callbacks live in its module, which would have to stay loaded.
-    if sys.hexversion >= 0x030A0000:
-        _built_in("atexit").register(sampler.stop)
-        if _is_first("TRAINJOB_PYTHON_PID"):
-            _note_how_it_ends()
+    exit_tasks = [sampler.stop, *([_noter_of_the_end(sampler)] if _is_first("TRAINJOB_PYTHON_PID") else [])]
+
+    def register_exit_tasks() -> None:
+        # Before 3.10, atexit's callbacks live in its module, so they wait until the program has loaded that.
+        while exit_tasks and (sys.hexversion >= 0x030A0000 or "atexit" in sys.modules):
+            task = exit_tasks.pop()
+            _built_in("atexit").register(task)
+
+    register_exit_tasks()
+    sys.meta_path.insert(0, _ImportWatcher(callbacks, register_exit_tasks))
     _note_mpi_rank()
     if "TRAINJOB_ROUND_FILE" in os.environ:
         _note_elastic_round(os.environ["TRAINJOB_ROUND_FILE"])
@@ -71,11 +75,12 @@ def _is_first(variable: str) -> bool:
 class _ImportWatcher:
     """Calls back when the program itself has imported a module."""
 
-    def __init__(self, callbacks: "dict[str, Callable[[Any], None]]") -> None:
-        self._callbacks = callbacks
+    def __init__(self, callbacks: "dict[str, Callable[[Any], None]]", on_any_import: "Callable[[], None]") -> None:
+        self._callbacks, self._on_any_import = callbacks, on_any_import
         self._searching: set[str] = set()
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
+        self._on_any_import()
         if name not in self._callbacks or name in self._searching:
             return None
         self._searching.add(name)  # Another finder may ask all the others too.
@@ -102,17 +107,17 @@ class _ImportWatcher:
         loader.exec_module = exec_module
 
 
-def _note_how_it_ends() -> None:
-    """A shell hides the exit code of a program that outlived a child's OOM kill."""
+def _noter_of_the_end(sampler: "Sampler") -> "Callable[[], None]":
+    """A shell hides the exit code of a program that outlived a child's OOM kill. A launcher never does."""
     pid = os.getpid()
 
     def at_exit() -> None:
-        if os.getpid() == pid and not hasattr(sys, "last_value"):
+        if os.getpid() == pid and not (hasattr(sys, "last_value") or sampler.is_launcher()):
             _append("ended-well")
 
     if os.path.exists(os.path.join(_folder, "ended-well")):
         os.unlink(os.path.join(_folder, "ended-well"))
-    _built_in("atexit").register(at_exit)
+    return at_exit
 
 
 def _note_mpi_rank() -> None:
@@ -134,15 +139,19 @@ def _note_mpi_rank() -> None:
         sys.excepthook = report
 
 
+def _round() -> str:
+    """torchrun gives each round of an elastic job a port of its own, which serves as the round's id."""
+    return os.environ.get("MASTER_PORT", "")
+
+
 def _note_elastic_round(path: str) -> None:
-    """torchrun gives each round a port of its own, which serves as the round's id."""
     is_rank = "GROUP_WORLD_SIZE" in os.environ and _is_first("TRAINJOB_RANK_PID")
-    _append(path, f"{os.environ.get('MASTER_PORT')}/{os.environ['GROUP_WORLD_SIZE']}\n" if is_rank else "")
+    _append(path, f"{_round()}/{os.environ['GROUP_WORLD_SIZE']}\n" if is_rank else "")
 
 
 def _note_group(group: "Any", sampler: "Sampler") -> None:
     try:
-        _append("groups", f"{group.size()} {group.rank()}\n")
+        _append("groups", f"{group.size()} {_round()} {group.rank()}\n")
         sampler.note_group(group.rank())
     except Exception:  # It is None, as the group was destroyed.
         return

@@ -51,7 +51,7 @@ class Sampler:
         self._wake.acquire()
         self._done.acquire()
         # The thread inherits this mask, and so never takes a signal that is meant for the program.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, range(1, 32))
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - {_SIGNAL})
         try:
             self._thread.start_new_thread(self._run, ())
         finally:
@@ -61,6 +61,11 @@ class Sampler:
         if self._pid == os.getpid() and self._wake.locked():
             self._wake.release()
             self._done.acquire(timeout=_LOOK_SECONDS)
+
+    @staticmethod
+    def is_launcher() -> bool:
+        program = "".join(sys.argv[:1])
+        return os.path.basename(program) in _LAUNCHERS or any(part in program for part in _NOT_RANKS)
 
     def note_step(self) -> None:
         now = self._time.monotonic()
@@ -79,24 +84,30 @@ class Sampler:
             self._done.release()
 
     def _sample_until_stopped(self) -> None:
-        sampled_at, was_overdue, signal_file = 0.0, False, None
-        while not self._wake.acquire(timeout=_LOOK_SECONDS):
-            program = "".join(sys.argv[:1])
-            is_no_rank = os.path.basename(program) in _LAUNCHERS or any(part in program for part in _NOT_RANKS)
-            if is_no_rank or hasattr(sys, "last_value"):  # The last stack before an error stays.
+        path = f"{self._folder}/{self._pid}"
+        sampled_at, was_overdue, has_frames, signal_file = 0.0, False, False, None
+        # The last stack before an error stays.
+        while not self._wake.acquire(timeout=_LOOK_SECONDS) and not hasattr(sys, "last_value"):
+            if self.is_launcher():  # Under `python -m`, that shows only once the module has been found.
+                if sampled_at:
+                    os.unlink(path)
                 return
             now = self._time.monotonic()
             idle = now - self._stepped_at
             is_overdue = bool(self._stepped_at) and idle > max(_OVERDUE_SECONDS, 3 * self._step_seconds)
             is_due = not sampled_at or min(idle, now - sampled_at) >= _UNASKED_SECONDS
+            # An old stack would mislead if the process then stopped answering.
+            is_outdated = has_frames and self._stepped_at > sampled_at
             try:
                 if is_overdue and not was_overdue:
                     _write(self._folder + "/overdue", b"")
-                if (is_due or os.path.exists(self._folder + "/wanted")) and not os.path.exists(self._stopping):
+                with_frames = is_due or os.path.exists(self._folder + "/wanted")
+                if (with_frames or is_outdated) and not os.path.exists(self._stopping):
                     signal_file = signal_file or self._register_signal()
                     steps = "overdue" if is_overdue else "on-time" if self._stepped_at else "none"
-                    self._sample(f"steps={steps} idle={int(idle) if self._stepped_at else ''} fd={signal_file}")
-                    sampled_at = now
+                    facts = f"steps={steps} idle={int(idle) if self._stepped_at else ''} fd={signal_file}"
+                    self._sample(path, facts, with_frames)
+                    sampled_at, has_frames = now, with_frames
             except OSError:  # The disk may be full for a while.
                 pass
             was_overdue = is_overdue
@@ -109,10 +120,10 @@ class Sampler:
         self._faulthandler.register(_SIGNAL, descriptor, all_threads=False)
         return descriptor
 
-    def _sample(self, facts: str) -> None:
-        path = f"{self._folder}/{self._pid}"
+    def _sample(self, path: str, facts: str, with_frames: bool) -> None:
         with open(path + ".new", "w+b", buffering=0) as file:
-            self._faulthandler.dump_traceback(file.fileno(), all_threads=True)
+            if with_frames:
+                self._faulthandler.dump_traceback(file.fileno(), all_threads=True)
             file.seek(0)
             main_thread = file.read().partition(b"%x " % self._main_thread)[2].partition(b"\n\n")[0]
         ranks = [os.environ[name] for name in _RANK_VARIABLES if os.environ.get(name, "").isdecimal()]

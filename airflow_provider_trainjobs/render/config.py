@@ -95,7 +95,8 @@ def _role_script(spec: JobSpec, plan: Plan, role: RolePlan) -> str:
 
 def _thread_limit(role: RolePlan) -> list[str]:
     """Libraries otherwise start a thread for each of the machine's cores, which the CPU limit then throttles."""
-    if not (cpus := role.shape.limits.get("cpu")):
+    # horovodrun would hand a separate launcher's small share on to every rank.
+    if not (cpus := role.shape.limits.get("cpu")) or not (role.slots or role.helper):
         return []
     threads = max(1, int(amount(cpus) / max(1, role.slots)))
     return [f'export OMP_NUM_THREADS="${{OMP_NUM_THREADS-{threads}}}"']

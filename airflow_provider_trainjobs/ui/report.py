@@ -39,7 +39,7 @@ def describe(task: TaskTry, choice: NodeChoice, now: float) -> dict[str, Any]:
     # A job that a queue holds back has no pods yet.
     watched_since = history.updated_at - sum(history.accounting.seconds.values()) or until
     began = min([watched_since, *(node.queued_at for attempt in history.attempts for node in attempt.nodes)])
-    found = goodput(history.attempts, until)
+    found = goodput(history, until)
     return {
         **about,
         "job": history.job,

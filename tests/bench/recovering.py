@@ -30,7 +30,11 @@ if (folder / "checkpoint").exists():
     model.load_state_dict(state)
 while True:
     if (folder / f"broken-{os.environ['NODE_NAME']}").exists():
-        raise RuntimeError("CUDA error: uncorrectable ECC error encountered")
+        raise RuntimeError(
+            "CUDA error: uncorrectable ECC error encountered\n"
+            "CUDA kernel errors might be asynchronously reported at some other API call.\n"
+            "Compile with `TORCH_USE_CUDA_DSA` to enable device-side assertions."
+        )
     if is_called_for("error"):
         raise OSError("a passing error")
     if is_called_for("hang"):

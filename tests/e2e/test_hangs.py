@@ -5,7 +5,7 @@ import re
 import pytest
 
 from airflow_provider_trainjobs import TrainJobStalledError, cli
-from tests.harness.dags import assert_green, both_modes, error_of, python, shared_folder, start
+from tests.harness.dags import assert_green, both_modes, error_of, python, shared_folder, shell, start
 from tests.harness.frameworks import result_of, submitted
 from tests.harness.mpi import mpi
 from tests.harness.waiting import wait_until
@@ -194,3 +194,16 @@ def test_a_job_without_python_has_no_stacks_to_show(namespace, capsys):
         code, message = command_line(namespace, capsys, "stack", job["name"])
     assert code == 1
     assert "has no Python process that can show its stack" in message
+
+
+@slow
+def test_a_sensor_that_is_rescheduled_sees_a_stall_behind_many_answers(airflow, namespace):
+    script = "for i in $(seq 140); do python -c 'import time; time.sleep(600)' & done; echo begun; wait"
+    job = shell(script, nodes=1, image="localhost/python:1", stall_timeout=45, wait_until="ready", grace_period=2)
+    body = "TrainJobCompletionSensor(task_id='done', job=submit.output, mode='reschedule', poke_interval=5)"
+    run = start(airflow, namespace, body, submit=job)
+    run.wait_task("submit", "success", 120)
+    for _ in range(2):
+        assert cli.main(["stack", run.xcom("submit")["name"], "--kubeconfig", str(namespace.kubeconfig)]) == 0
+    run.wait_task("done", "failed", 120)
+    assert "no node has printed anything for 45 s" in error_of(run, "done")

@@ -10,6 +10,7 @@ from tests.harness.waiting import wait_until
 
 slow = pytest.mark.slow
 ECC = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
+ADVICE = "\nCompile with `TORCH_USE_CUDA_DSA` to enable device-side assertions.\n"
 [TRAINER] = SPREAD["spec"]["containers"]
 HOST = "kubernetes.io/hostname"
 TRAINS = f"""
@@ -17,7 +18,7 @@ TRAINS = f"""
     dist.init_process_group("gloo")
     for step in range(1, 6):
         if step == 3 and os.environ["NODE_NAME"] == "node-2":
-            raise RuntimeError({ECC.partition(": ")[2]!r})
+            raise RuntimeError({ECC.partition(": ")[2] + ADVICE!r})
         dist.all_reduce(torch.ones(1))
         print("TRAINJOB_METRICS", json.dumps({{"step": step}}))
         time.sleep(0.2)

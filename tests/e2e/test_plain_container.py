@@ -98,6 +98,14 @@ def test_signals_reach_the_command_and_mean_nothing_to_the_job(namespace):
     assert ours.outcome() is None
 
 
+def test_a_signal_to_every_process_that_names_the_script_ends_none_of_ours(namespace):
+    script = "trap 'trap : USR1; echo saved; sleep 2; exit 0' USR1; echo ready; while :; do sleep 0.1; done # train.py"
+    node = Ours(namespace, "job", TRAIN, ["sh", "-c", script])
+    await_line(node, "ready")
+    namespace.kubectl("exec", node.pod, "--", "pkill", "-USR1", "-f", "train.py")
+    assert ending_of(node) == (0, ["ready", "saved"])
+
+
 def test_the_command_starts_and_ends_as_in_a_plain_pod(namespace):
     interrupt = """
         import os, signal, subprocess
@@ -181,6 +189,8 @@ SAVES = """
             PYTHON,
             {
                 "pipe": f"python {MAIN} pipe | tee /out/pipe.log",
+                "wrapped": f"python -c 'import os; os.system(\"python {MAIN} wrapped\")' | tee /out/wrapped.log",
+                "loop": f"python {MAIN} loop | while read -r line; do echo $line; done >/out/loop.log",
                 "nested": f"sh -c 'python {MAIN} nested; echo end'; echo never >/out/never",
             },
             id="shells",
@@ -224,6 +234,7 @@ def test_an_oom_kill_fails_the_job_only_if_it_ended_the_command(namespace):
     lines = {
         "piped": f"{HOG} | tee log",
         "piped-later": f"(sleep 2; exec {HOG}) | tee log; echo end",
+        "timed": f'exec timeout 1h bash -c "(sleep 2; exec {HOG}) | tee log"',
         "outlived": f"exec python {MAIN} 0",
         "outlived-in-a-pipe": f"python {MAIN} 0 | tee log",
         "outlived-by-a-shell": f"{HOG}; sleep 1; sleep 3; echo end",
@@ -236,6 +247,7 @@ def test_an_oom_kill_fails_the_job_only_if_it_ended_the_command(namespace):
     assert {name: type(outcome) for name, outcome in found.items() if outcome} == {
         "piped": TrainJobOutOfMemoryError,
         "piped-later": TrainJobOutOfMemoryError,
+        "timed": TrainJobOutOfMemoryError,
         "fatal": TrainJobFatalError,
     }
     assert "Earlier, 1 of its processes ran out of memory" in str(found["fatal"])

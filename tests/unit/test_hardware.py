@@ -22,6 +22,7 @@ REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
     ("lines", "is_the_machines"),
     [
         ([ECC], True),
+        ([ECC, "Compile with `TORCH_USE_CUDA_DSA` to enable device-side assertions."], True),
         (["  what():  CUDA error: uncorrectable NVLink error detected during the execution"], True),
         (["Unable to determine the device handle for GPU0000:1A:00.0: GPU is lost."], True),
         (["RuntimeError: CUDA error: CUDA-capable device(s) is/are busy or unavailable"], True),

@@ -105,7 +105,7 @@ BUSY = """
     [sampler] = [each for each in __import__("gc").get_objects() if type(each).__name__ == "Sampler"]
     taken = itertools.count()
     sample = sampler._sample
-    sampler._sample = lambda facts: (sample(facts), next(taken))
+    sampler._sample = lambda *words: (sample(*words), next(taken))
     sample.__globals__["_LOOK_SECONDS"] = 0.0001
     sys.setswitchinterval(0.0001)
     open(sampler._folder + "/wanted", "w").close()
@@ -127,8 +127,20 @@ def test_thousands_of_samples_do_a_busy_process_no_harm(hook, python):
 def test_the_sampler_takes_no_signal_that_the_program_waits_for(hook):
     script = """
         import os, signal
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-        os.kill(os.getpid(), signal.SIGTERM)
-        print(signal.sigwait([signal.SIGTERM]))
+        for number in (15, 40):
+            signal.pthread_sigmask(signal.SIG_BLOCK, [number])
+            os.kill(os.getpid(), number)
+            print(signal.sigwait([number]))
     """
-    assert run(script, hook) == (0, "15\n", "")
+    assert run(script, hook) == (0, "15\n40\n", "")
+
+
+def test_a_launcher_that_is_slow_to_show_as_one_leaves_no_stack(hook):
+    script = f"""
+        import os, sys, time
+        for expected in (True, False):
+            while os.path.exists(f"{hook}/stacks/{{os.getpid()}}") != expected:
+                time.sleep(0.05)
+            sys.argv[0] = "/lib/torch/distributed/run.py"
+    """
+    assert run("import signal; signal.alarm(20)\n" + textwrap.dedent(script), hook) == (0, "", "")

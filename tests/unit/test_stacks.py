@@ -53,6 +53,23 @@ def test_loader_workers_and_a_parent_that_only_spawns_are_no_ranks():
     assert summary({0: [parent, *ranks, worker]}) == "all 2 ranks wait in all_reduce (train.py:52)"
 
 
+def test_ranks_without_a_local_rank_are_told_apart():
+    waits = "|@horovod/torch/mpi_ops.py:9:allreduce|/src/train.py:52:step"
+    ranks = [sample(rank, LOADS if rank == 3 else waits, local="", in_group=0) for rank in range(4)]
+    assert summary({0: ranks[:2], 1: ranks[2:]}).startswith("rank 3 on node 1 is in wait_for_shard")
+
+
+@pytest.mark.parametrize(
+    ("first", "suspect"),
+    [
+        ("|@torch/autograd/graph.py:8:_engine_run_backward|@torch/_tensor.py:6:backward|/t.py:9:step", 1),
+        ("|/t.py:9:f", None),
+    ],
+)
+def test_of_two_ranks_the_one_in_backward_waits_and_a_tie_names_none(first, suspect):
+    assert silence.notice(stacks.ranks_of({0: [sample(0, first)], 1: [sample(1, LOADS)]})).rank == suspect
+
+
 @pytest.mark.parametrize("line", ["", "|", "rank=x age=-1 |a:b:c|:1:", "rank=" + "9" * 5000, "|@:99999999999999:f"])
 def test_a_damaged_line_is_a_rank_that_does_not_answer(line):
     assert "does not answer" in summary({0: [stacks.parse(line)]})
@@ -82,6 +99,7 @@ def pace_of(*times):
 @pytest.mark.parametrize(
     ("pace", "due"),
     [
+        pytest.param(pace_of(*(at + line / 2 for at in range(30, 150, 30) for line in range(3))), 237, id="bursts"),
         pytest.param(pace_of(), 25, id="nothing printed yet"),
         pytest.param(pace_of(20, 100, 101, 102, 103), 118, id="a slow start, then a second a step"),
         pytest.param(

@@ -27,7 +27,7 @@ def attempt(number, at, nodes=2, name="pod", **fields):
     """Nodes of 8 GPUs that are created `at`, placed 10 s later and train from 30 s."""
     times = {"created_at": at, "scheduled_at": at + 10, "at_gate_since": at + 20, "ready_at": at + 30, **fields}
     pods = {r: PodView(name=f"{name}-{r}", uid="", job="job", attempt=number, rank=r, **times) for r in range(nodes)}
-    record = SimpleNamespace(role_by_rank=[SimpleNamespace(name="node", gpus=8)] * nodes)
+    record = SimpleNamespace(role_by_rank=[SimpleNamespace(name="node", gpus=8)] * nodes, min_nodes=None)
     leader = SimpleNamespace(attempt=number, created_at=at)
     return SimpleNamespace(leader=leader, record=record, members=pods, pods=list(pods.values()))
 
@@ -151,7 +151,7 @@ def test_an_eviction_loses_the_restart_and_the_steps_done_twice(history, every):
     timeline.end_attempt(history, evicted_at + 5, Diagnosis(Kind.DISRUPTED, "evicted."), restarted=True)
     ended_at = train(history, 2, evicted_at + 60, range(891, 1001), 36, every)
     timeline.end_attempt(history, ended_at)
-    found = goodput(history.attempts, ended_at + 999)
+    found = goodput(history, ended_at + 999)
     assert msgspec.structs.astuple(found) == pytest.approx((36_000, 40, 0, 60, 360))
     assert 1 - found.share == pytest.approx(0.0126, abs=0.0001)
 
@@ -162,13 +162,13 @@ def test_a_script_that_does_not_resume_loses_all_its_earlier_attempts(history):
     timeline.observe(history, attempt(2, stuck_at + 300), stuck_at + 300)
     timeline.end_attempt(history, stuck_at + 320, Diagnosis(Kind.DISRUPTED, "evicted."), restarted=True)
     now = train(history, 3, stuck_at + 320, range(1, 21), 2)
-    assert msgspec.structs.astuple(goodput(history.attempts, now)) == pytest.approx((40, 50, 300, 0, 100))
+    assert msgspec.structs.astuple(goodput(history, now)) == pytest.approx((40, 50, 300, 0, 100))
 
 
 def test_without_steps_goodput_is_unknown(history):
     timeline.observe(history, attempt(1, 100), 130)
     report(history, at=140, loss=1)
-    assert goodput(history.attempts, 200) is None
+    assert goodput(history, 200) is None
     assert "Goodput: unknown, as the job reported no steps." in timeline.summary(Outcome(accounting=Accounting()))
 
 
@@ -180,3 +180,17 @@ def test_a_number_that_stops_being_finite_is_news_once_and_is_in_the_last_lines(
     assert news == [{}, {"loss": 1}, {}, {}, {}]
     outcome = Outcome(accounting=history.accounting, not_finite_since=history.not_finite_since)
     assert timeline.summary(outcome)[-1] == "loss has not been finite since step 4."
+
+
+def test_the_time_of_a_hang_is_lost_while_it_lasts(history):
+    stuck_at = train(history, 1, 1000, range(1, 61), 10)
+    history.notice = Diagnosis(Kind.STALLED, "rank 1 is in load.")
+    assert goodput(history, stuck_at + 36_000).silent == 36_000
+
+
+def test_an_elastic_job_that_goes_back_within_an_attempt_does_steps_twice(history):
+    lost_at = train(history, 1, 1000, range(1, 901), 1)
+    history.is_elastic = True
+    for step in range(101, 1001):
+        report(history, at=lost_at + 600 + step, step=step)
+    assert msgspec.structs.astuple(goodput(history, lost_at + 1600)) == pytest.approx((1000, 720, 0, 0, 800))

@@ -4,13 +4,12 @@ import asyncio
 import math
 import time
 from contextlib import aclosing, suppress
-from datetime import datetime
 
 from airflow_provider_trainjobs.backends.base import Backend, LogUnavailableError
 from airflow_provider_trainjobs.backends.concurrency import together
 from airflow_provider_trainjobs.lifecycle.history import HistoryKeeper
 from airflow_provider_trainjobs.lifecycle.logs.end_marks import EndMarks
-from airflow_provider_trainjobs.lifecycle.logs.lines import STACK_MARK, START_MARK, is_mark, lines_of
+from airflow_provider_trainjobs.lifecycle.logs.lines import STACK_MARK, START_MARK, is_mark, lines_of, seconds_of
 from airflow_provider_trainjobs.model.snapshot import Attempt, PodView
 from airflow_provider_trainjobs.model.spec import TRAINER
 
@@ -98,7 +97,7 @@ class LogForwarder:
                 if cursor and stamp[:19] <= cursor[:19] and (not flooded or stamp <= cursor):
                     cursor = "" if stamp == cursor else cursor
                     continue
-                printed_at = datetime.fromisoformat(stamp).timestamp()
+                printed_at = seconds_of(stamp)
                 if follow and self._backend.now() - max(read_at, printed_at) > _FROZEN_SECONDS:
                     # This process stood still. If another has the job by now, let that be found out first.
                     await asyncio.sleep(_HAND_OVER_SECONDS)

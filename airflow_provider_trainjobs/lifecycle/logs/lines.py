@@ -5,6 +5,7 @@ import re
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing
+from datetime import datetime
 
 from airflow_provider_trainjobs.backends.base import Backend, LogUnavailableError
 from airflow_provider_trainjobs.judge.result import RESULT_MARKER
@@ -45,6 +46,10 @@ async def lines_of(
             await asyncio.sleep(0)
     for decoded in _decoded(pending, hide, with_marks):
         yield decoded
+
+
+def seconds_of(stamp: str) -> float:
+    return datetime.fromisoformat(stamp).timestamp()
 
 
 def is_mark(text: str) -> bool:
