@@ -92,7 +92,7 @@ def is_growing(pods: Sequence[PodView], around: Surroundings | None) -> bool:
 def stands_back(attempt: Attempt, around: Surroundings, now: float) -> Move | None:
     """For a job that has been waiting. The room that a restarting job's old pods leave is that job's."""
     is_its_own = attempt.leader.reserved_until > now
-    if is_its_own or now >= around.line.reserved_until or any(pod.running_since for pod in attempt.pods):
+    if is_its_own or now >= around.line.reserved_until or any(pod.past_gate for pod in attempt.pods):
         return None
     # A job that has had all its room for a while has taken none of that.
     placed = [pod.scheduled_at for pod in attempt.members.values() if pod.live and pod.scheduled_at]

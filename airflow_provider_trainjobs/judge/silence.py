@@ -16,6 +16,7 @@ _AFTER_STEPS_STOPPED_SECONDS = 5
 _TIMES_THE_PACE = 4
 _LONGEST_WAIT_SECONDS = 600
 _BURST_SECONDS = 0.1
+_FRESH_SECONDS = 2  # An older sample is of a process that has since stopped answering.
 _GAPS_KEPT = 9
 _FRAMES_SHOWN = 8
 _LAST_SAMPLE_SECONDS = 60  # A process that had ended long before the others is no part of their hang.
@@ -49,7 +50,7 @@ def is_long(quiet_seconds: float) -> bool:
 def notice(ranks: Sequence[Rank]) -> Diagnosis | None:
     """None if the stacks show a job that is merely quiet."""
     samples = [rank.last for rank in ranks if rank.last]
-    is_stepping = any(sample.answers and sample.steps == "on-time" for sample in samples)
+    is_stepping = any(sample.steps == "on-time" and sample.age_seconds <= _FRESH_SECONDS for sample in samples)
     if not samples or is_stepping or all(rank.moves for rank in ranks):
         return None
     groups = stacks.grouped(ranks)

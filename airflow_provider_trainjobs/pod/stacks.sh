@@ -50,7 +50,7 @@ tj_answer_for_stacks() {
     tj_request=$tj_number tj_request_seconds=1
     : >"$tj_scratch/samples"
     for tj_file in "$tj_stacks"/*.signal; do [ ! -e "$tj_file" ] || : >"$tj_file"; done
-    [ -z "$(tj_sampled_pids)" ] || { : >"$tj_stacks/wanted" && return 0; }
+    [ ! -d "$tj_stacks" ] || { : >"$tj_stacks/wanted" && return 0; }
   elif [ $tj_request_seconds != 0 ]; then
     tj_take_sample >>"$tj_scratch/samples"
     tj_request_seconds=$((tj_request_seconds + 1))

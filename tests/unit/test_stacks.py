@@ -82,6 +82,7 @@ def test_a_damaged_line_is_a_rank_that_does_not_answer(line):
         pytest.param([sample(0, LOADS), sample(0, WAITS)], False, id="moving"),
         pytest.param([sample(0, WAITS, steps="on-time")], False, id="stepping"),
         pytest.param([sample(0, WAITS, steps="overdue")], True, id="overdue"),
+        pytest.param([sample(0, LOADS, steps="on-time", age=20)], True, id="stuck since a step that was on time"),
         pytest.param([], False, id="no Python"),
     ],
 )
