@@ -11,9 +11,11 @@ from airflow.sdk.observability import stats
 from airflow_provider_trainjobs.errors import error_for
 from airflow_provider_trainjobs.judge import timeline
 from airflow_provider_trainjobs.judge.result import bad_result
+from airflow_provider_trainjobs.model.diagnosis import Problem
 from airflow_provider_trainjobs.model.history import State
 from airflow_provider_trainjobs.model.outcome import Goal, Outcome
 from airflow_provider_trainjobs.model.target import JobReference
+from airflow_provider_trainjobs.runtime.return_value import return_value
 
 METRICS_KEY = "trainjob_metrics"
 
@@ -52,14 +54,24 @@ def account_for(outcome: Outcome, ti: Any, say: Callable[[str], None]) -> None:
         ti.xcom_push(METRICS_KEY, outcome.metrics)
 
 
-def result_of(outcome: Outcome, job: JobReference, say: Callable[[str], None], *, expected: bool) -> Any:
+def result_of(
+    outcome: Outcome,
+    job: JobReference,
+    say: Callable[[str], None],
+    *,
+    expected: bool,
+    function: Callable[..., Any] | None = None,
+) -> Any:
     """Raises the outcome's error. `expected` says whether anything suggests that the job writes a result."""
     if outcome.diagnosis:
         raise error_for(outcome.diagnosis, job) from None
     say(f"Job {job}: {State.SUCCEEDED}")
     if outcome.result_json is not None:
         say(f"Result: {outcome.result_json[:500]}{' ...' * (len(outcome.result_json) > 500)}")
-        return json.loads(outcome.result_json)
+        try:
+            return return_value(json.loads(outcome.result_json), function)
+        except Problem as problem:
+            raise error_for(problem.diagnosis, job) from None
     if outcome.result_unread and expected:
         lost = bad_result("was lost: node 0's pod was removed before it was read", "keep a copy in storage.")
         raise error_for(lost.diagnosis, job) from None

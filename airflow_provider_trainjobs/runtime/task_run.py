@@ -169,7 +169,8 @@ class TaskRun:
         if self._goal is not Goal.FINISHED and not outcome.diagnosis:
             return job.as_dict()
         expected = outcome.result_unread and (self._mentions_result() or is_read_downstream(self._operator))
-        return result_of(outcome, job, self._say, expected=expected)
+        function = getattr(self._operator, "python_callable", None)
+        return result_of(outcome, job, self._say, expected=expected, function=function)
 
     def _mentions_result(self) -> bool:
         with suppress(Exception):  # The job has run, so a file that has changed since must not fail the task.

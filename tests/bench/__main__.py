@@ -9,20 +9,22 @@ from functools import cached_property
 from pathlib import Path
 
 import tests.conftest  # noqa: F401 - keeps this machine's own kube context and Airflow out of reach
-from tests.bench import cancel, interfaces, recovery, scheduler, task_time, waiting
+from tests.bench import cancel, interfaces, python_hook, recovery, scheduler, task_time, waiting
 from tests.harness.airflow import Airflow
 from tests.harness.cluster import open_cluster
 from tests.harness.namespace import Namespace
 
 SECTIONS = {
-    "recovery": recovery.side_by_side,
-    "restart": recovery.ours_alone,
     "parsing": task_time.parsing,
+    "python-hook": python_hook.cost,
     "task-time": task_time.four_pods,
     "waiting": waiting.side_by_side,
     "waiting-sizes": waiting.sizes,
     "hook": interfaces.through_the_hook,
     "command": interfaces.through_the_command,
+    "restart": recovery.ours_alone,
+    "recovery": recovery.side_by_side,
+    "lost-machine": recovery.lost_machine,
     # These come last, because a running Airflow would disturb the others.
     "failure": scheduler.failure,
     "faults": scheduler.faults,

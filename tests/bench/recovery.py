@@ -28,7 +28,7 @@ class Run:
 
     def __init__(self, namespace, folder):
         self.namespace, self.folder = namespace, folder
-        folder.mkdir()
+        folder.mkdir(parents=True)
         (folder / "train.py").write_text(SCRIPT)
         (folder / "steps").touch()
 
@@ -144,41 +144,43 @@ def ecc_error(run):
     repair.start()
 
 
-def started(bench, stack, **kinds):
+def started(bench, stack, section, **kinds):
     configure_logging(log_level="WARNING")
     runs = []
     for name, kind in kinds.items():
-        runs.append(kind(stack.enter_context(bench.namespace()), bench.folder / name))
+        runs.append(kind(stack.enter_context(bench.namespace()), bench.folder / section / name))
         runs[-1].start(bench.cluster)
         runs[-1].await_training()
     return runs
 
 
 def side_by_side(bench):
-    """The long faults hit all three jobs at once, since they mostly wait. The others take turns."""
+    """One pod is deleted, and first, because Kubernetes waits twice as long after each pod that a Job has lost."""
     with ExitStack() as stack, ThreadPoolExecutor(3) as pool:
-        runs = started(bench, stack, ours=Ours, torchrun=Peer, ft_launcher=Peer)
+        runs = started(bench, stack, "faults", ours=Ours, torchrun=Peer, ft_launcher=Peer)
+        yield "pause after, s", *(run.folder.name for run in runs)
+        yield "a pod is deleted", *(run.pause_after(pod_deleted) for run in runs)
+        medians = (statistics.median(run.pause_after(passing_error) for _ in range(REPEATS)) for run in runs)
+        yield "one passing error", *medians
+        hung = [pool.submit(run.pause_after, hang) for run in runs]  # All at once, as they mostly wait.
+        yield "a rank hangs, until it is named", runs[0].seconds_until_named()
+        yield "a rank hangs", *(each.result() for each in hung)
+        yield "an ECC error on one machine", *(run.pause_after(ecc_error) for run in runs)
+
+
+def lost_machine(bench):
+    with ExitStack() as stack, ThreadPoolExecutor(3) as pool:
+        runs = started(bench, stack, "lost", ours=Ours, torchrun=Peer, ft_launcher=Peer)
         yield "pause after, s", *(run.folder.name for run in runs)
         [machine] = {run.pod(1)["spec"]["nodeName"] for run in runs}
         since = time.time()
         with bench.cluster.unplugged(machine):
-            pauses = [list(pool.map(lambda run: run.pause_since(since), runs))]
-        yield "a machine is lost", *pauses[-1]
-        for name, fault in (("a pod is deleted", pod_deleted), ("one passing error", passing_error)):
-            pauses.append([statistics.median(run.pause_after(fault) for _ in range(REPEATS)) for run in runs])
-            yield name, *pauses[-1]
-        hung = [pool.submit(run.pause_after, hang) for run in runs]
-        yield "a rank hangs, until it is named", runs[0].seconds_until_named()
-        pauses.append([each.result() for each in hung])
-        yield "a rank hangs", *pauses[-1]
-        pauses.append([run.pause_after(ecc_error) for run in runs])
-        yield "an ECC error on one machine", *pauses[-1]
-        yield "all five", *map(sum, zip(*pauses, strict=True))
+            yield "a machine is lost", *pool.map(lambda run: run.pause_since(since), runs)
 
 
 def ours_alone(bench):
     with ExitStack() as stack:
-        [run] = started(bench, stack, alone=Ours)
+        [run] = started(bench, stack, "alone", ours=Ours)
         for name, fault in (("a pod is deleted", pod_deleted), ("one passing error", passing_error)):
             yield name, *(run.pause_after(fault) for _ in range(5))
         yield "an ECC error on one machine", run.pause_after(ecc_error)

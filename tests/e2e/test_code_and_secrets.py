@@ -62,7 +62,23 @@ def test_text_stays_text_all_the_way_into_the_pod(namespace):
 @pytest.mark.local
 def test_functions_and_what_lies_beside_the_dag(airflow, namespace, tmp_path):
     body = f"""
-        LIMIT = 3
+        import dataclasses, math, threading
+        LOCK, SCALE = threading.Lock(), 2
+
+        @dataclasses.dataclass
+        class Weights:
+            by_class: dict
+
+        def scaled(number):
+            return number * SCALE
+
+        @task.trainjob(framework="torch", image={PYTHON!r}, deferrable=True)
+        def typed(weights):
+            return {{"weight": scaled(weights.by_class.get(1, 1.0)), "pair": (1, 2), "loss": math.nan}}
+
+        @task
+        def seen(result):
+            return repr(result)
 
         @task
         def prepare():
@@ -83,11 +99,12 @@ def test_functions_and_what_lies_beside_the_dag(airflow, namespace, tmp_path):
 
         @task.trainjob(framework="torch", image={PYTHON!r}, retries=2)
         def leaky():
-            return LIMIT
+            return LOCK
 
         echo.partial(data=prepare()).expand(rate=[0.5, 2])
         divide(0)
         leaky()
+        seen(typed(Weights({{0: 1.0, 1: 5.0}})))
         TrainJobOperator(task_id="vanishing", manifest="job.yaml", deferrable=True)
     """
     source = dag_source(body, {"kubernetes_conn_id": namespace.conn_id}, params={"size": 7, "word": "a: 'b'\n#"})
@@ -133,7 +150,8 @@ def test_functions_and_what_lies_beside_the_dag(airflow, namespace, tmp_path):
     assert f'beside.py", line {line}, in divide' in end
     assert "return 1 / by" in end
     assert "trainjob-function" not in end
-    assert "uses LIMIT from outside the function" in failure(run, "leaky")
+    assert run.xcom("seen") == "{'weight': 10.0, 'pair': (1, 2), 'loss': nan}"
+    assert "LOCK is a lock, which cannot travel" in failure(run, "leaky")
     assert run.task("leaky")["try_number"] == 1
     assert run.xcom("leaky", "trainjob") is None
     namespace.assert_empty()

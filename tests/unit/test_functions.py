@@ -1,34 +1,63 @@
 """Decorated functions, packed and then run by a Python that sees none of this package."""
 
+import collections
+import dataclasses
+import enum
 import functools
 import json
+import logging
+import math
+import os
+import os.path as paths
+import random
+import re
 import subprocess
 import sys
-from datetime import date
+import threading
+import typing
+import uuid
+from datetime import UTC, date, datetime, time, timedelta, timezone
+from decimal import Decimal
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
+import pendulum
+import pydantic
 import pytest
+from airflow.sdk import Variable
 
 from airflow_provider_trainjobs.arguments.functions.launch import calling
 from airflow_provider_trainjobs.arguments.functions.packing import RUNNER, function_files
 from airflow_provider_trainjobs.model.diagnosis import Problem
+from airflow_provider_trainjobs.pod.function_values import TAG
+from airflow_provider_trainjobs.runtime.return_value import return_value
+from tests.harness.waiting import wait_until
 
+PYTHONS = [sys.executable, *filter(None, os.environ.get("TRAINJOBS_TEST_PYTHONS", "").split(":"))]
 LIMIT = 3
 
 
 @pytest.fixture
 def run(tmp_path):
-    def run(function, *args, env=None, **kwargs):
+    """Returns the traceback, the result's text or None. The pod's Python has no packages, unless it is told."""
+
+    def run(function, *args, env=None, python=(sys.executable, "-IS"), **kwargs):
         for name, text in function_files(function, args, kwargs).items():
             (tmp_path / name).parent.mkdir(exist_ok=True)
             (tmp_path / name).write_text(text)
         result = tmp_path / "result"
         own = {"TRAINJOB_FILES_DIR": str(tmp_path), "TRAINJOB_RESULT_FILE": str(result), "TRAINJOB_NODE_RANK": "0"}
-        command = [sys.executable, "-IS", tmp_path / RUNNER]
-        done = subprocess.run(command, env=own | (env or {}), capture_output=True, text=True)
+        done = subprocess.run([*python, tmp_path / RUNNER], env=own | (env or {}), capture_output=True, text=True)
         return done.stderr if done.returncode else result.read_text() if result.exists() else None
 
     return run
+
+
+@pytest.fixture
+def call(run, mocker):
+    """There and back. Airflow's XCom, which takes fewer types, is left out."""
+    mocker.patch("airflow_provider_trainjobs.runtime.return_value.serialize")
+    return lambda function, *args, **options: return_value(json.loads(run(function, *args, **options)), function)
 
 
 def test_a_function_keeps_its_text_and_its_own_names(run):
@@ -51,11 +80,11 @@ def test_a_function_keeps_its_text_and_its_own_names(run):
 
 def test_only_rank_0_hands_back_its_value(run):
     def work():
-        return {1}
+        return 1
 
     assert run(work, env={"RANK": "1"}) is None
     assert run(work, env={"RANK": "0", "OMPI_COMM_WORLD_RANK": "1"}) is None
-    assert run(work, env={"RANK": "0", "TRAINJOB_NODE_RANK": "2"}) == "Bad return value: JSON cannot hold a set"
+    assert run(work, env={"RANK": "0", "TRAINJOB_NODE_RANK": "2"}) == "1"
 
 
 def test_a_traceback_has_only_the_users_lines(run):
@@ -66,21 +95,134 @@ def test_a_traceback_has_only_the_users_lines(run):
     assert frames == [f'File "{__file__}", line {work.__code__.co_firstlineno + 1}, in work', "return 1 / by"]
 
 
-def uses_globals(rate=LIMIT):
-    return [json.dumps(each) for each in range(rate)]
+class Schedule(enum.Enum):
+    WARM = (1, 2)
+    FLAT = "flat"
+
+
+class Split(typing.NamedTuple):
+    name: str
+    share: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    rate: float
+    schedule: Schedule = Schedule.FLAT
+
+    def __post_init__(self):
+        object.__setattr__(self, "rate", self.rate and self.rate * 2)
+
+
+class Config(pydantic.BaseModel):
+    out: Path
+    sizes: dict[int, float] = {}
+
+
+def random_value(rng, depth, *, hashable=False):
+    leaves = [
+        *(None, True, 0, 1, -(10**30), 1.0, -0.0, math.inf, 1e-320, 2j, Decimal("1.10"), uuid.UUID(int=7)),
+        *("", "1", "é\U0001f600\0\ud800", TAG, bytes(range(250, 256)), Path("/a b"), Schedule.WARM, Settings(0.5)),
+        *(date(2026, 1, 31), time(1, 2, 3, 4), time(1, tzinfo=UTC), timedelta(-1, 2, 3), datetime(2026, 1, 1)),
+        datetime(2026, 1, 1, tzinfo=timezone(timedelta(hours=-3))),
+    ]
+    if not depth or rng.random() < 0.3:
+        return rng.choice(leaves)
+    keys = [random_value(rng, depth - 1, hashable=True) for _ in range(rng.randrange(4))]
+    items = [random_value(rng, depth - 1, hashable=hashable) for _ in keys]
+    forms = [tuple(items), frozenset(keys), Split("test", items[0] if items else 0)]
+    if not hashable:
+        pairs = list(zip(keys, items, strict=True))
+        forms += [items, set(keys), dict(pairs), collections.OrderedDict(pairs), {TAG: "tuple", "value": items}]
+    return rng.choice(forms)
+
+
+def with_types(value):
+    if isinstance(value, dict):
+        return type(value), [(with_types(key), with_types(item)) for key, item in value.items()]
+    if isinstance(value, set | frozenset):
+        return type(value), sorted(repr(with_types(item)) for item in value)
+    return type(value), [with_types(item) for item in value] if isinstance(value, list | tuple) else repr(value)
+
+
+def echo(value):
+    return value
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+@pytest.mark.parametrize("seed", range(3))
+def test_any_value_goes_there_and_back_equal_and_of_the_same_type(call, python, seed):
+    rng = random.Random(seed)
+    values = [random_value(rng, 3) for _ in range(80)]
+    assert with_types(call(echo, values, python=[python, "-IS"])) == with_types(values)
+
+
+def test_the_function_itself_sees_the_types(call):
+    def work(weights, day, settings):
+        return [weights.get(1, 1.0), day.isoformat(), settings.rate, settings.schedule is Schedule.FLAT]
+
+    logical_date = pendulum.datetime(2026, 1, 31, tz="Europe/Paris")
+    assert call(work, {0: 1.0, 1: 5.0}, logical_date, Settings(1)) == [5.0, "2026-01-31T00:00:00+01:00", 2, True]
+
+
+def test_values_that_need_a_package_of_the_image(call):
+    ambiguous = datetime(2026, 10, 25, 2, 30, fold=1, tzinfo=ZoneInfo("Europe/Paris"))
+    values = [Config(out="/x", sizes={"1": 2}), pendulum.datetime(2026, 1, 31, tz="Europe/Paris"), ambiguous]
+    assert with_types(call(echo, values, python=[sys.executable, "-I"])) == with_types(values)
+
+
+PATTERN = re.compile(r"\d+")
+DEFAULTS = Settings(0.25, Schedule.WARM)
+log = logging.getLogger("training")
+
+
+@functools.cache
+def countdown(number):
+    return [] if not number else [number, *countdown(number - 1)]
+
+
+def test_what_the_function_uses_of_its_file_travels_with_it(call):
+    size = 2
+
+    def scaled(number):
+        return number * size
+
+    def work(out=Path("/x"), limit=LIMIT):
+        found = [scaled(each) for each in countdown(limit)], PATTERN.findall("a12"), DEFAULTS.schedule.value
+        return [*found, json.dumps(log.name), paths.basename(out)]
+
+    assert call(work) == [[6, 4, 2], ["12"], (1, 2), '"training"', "x"]
+
+
+def fails(by):
+    return 1 / by
+
+
+def test_a_traceback_shows_a_helpers_lines_and_nothing_else_of_the_file_is_sent(run):
+    def work():
+        fails(0)
+
+    assert f"line {fails.__code__.co_firstlineno + 1}, in fails\n    return 1 / by" in run(work)
+    assert "countdown" not in "".join(function_files(work, [], {}).values())
+
+
+LOCK = threading.Lock()
+
+
+def uses_a_lock():
+    return [LOCK for _ in range(LIMIT)]
+
+
+def uses_airflow():
+    return Variable.get("key")
+
+
+def uses_a_module_beside_it():
+    wait_until(bool, "")
 
 
 def uses_its_file():
     return __file__
-
-
-def closure():
-    size = 1
-
-    def inner():
-        return size
-
-    return inner
 
 
 def generator():
@@ -90,9 +232,10 @@ def generator():
 @pytest.mark.parametrize(
     ("function", "complaint"),
     [
-        (uses_globals, "uses LIMIT, json from outside"),
-        (uses_its_file, "uses __file__ from outside"),
-        (closure(), "uses size from outside"),
+        (uses_a_lock, "LOCK is a lock, which cannot travel"),
+        (uses_airflow, "Variable comes from airflow"),
+        (uses_a_module_beside_it, "wait_until comes from tests, beside the DAG file; send that with `files`"),
+        (uses_its_file, "uses __file__"),
         (functools.cache(generator), "has another decorator"),
         (generator, "neither async nor a generator"),
         (lambda: 1, "written with `def`"),
@@ -107,9 +250,33 @@ def nothing(day=None):
     pass
 
 
-def test_an_argument_that_is_not_json_is_named():
-    with pytest.raises(Problem, match="argument day: JSON cannot hold a date"):
-        function_files(nothing, [], {"day": date(2026, 1, 1)})
+def test_an_argument_that_cannot_travel_is_named():
+    with pytest.raises(Problem, match=re.escape("argument day['when'][0] is a lock")):
+        function_files(nothing, [], {"day": {"when": [LOCK]}})
+
+
+@pytest.mark.parametrize(
+    ("expression", "complaint"),
+    [
+        ("{'model': object()}", "the return value['model'] is a object"),
+        ("'x' * 70000", "the return value is 70,002 bytes"),
+        ("b'bytes'", "is a return value that Airflow cannot take"),
+        ("__import__('collections').namedtuple('Inside', 'a')(1)", "Inside is a class that the DAG file neither"),
+    ],
+)
+def test_a_bad_return_value_is_called_that(run, expression, complaint):
+    def work(text):
+        return eval(text)
+
+    with pytest.raises(Problem, match=re.escape(complaint)) as caught:
+        return_value(json.loads(run(work, expression)), work)
+    assert "json.dump" not in str(caught.value)
+
+
+def test_a_result_cannot_name_code_to_run():
+    forged = {TAG: "record", "value": ["subprocess:Popen", {"args": "true"}]}
+    with pytest.raises(Problem, match="Airflow cannot take"):
+        return_value(forged, None)
 
 
 @pytest.mark.parametrize(

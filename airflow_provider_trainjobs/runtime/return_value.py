@@ -1,0 +1,41 @@
+"""From a job's result to what its task returns. A function's result carries types that JSON lacks."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from airflow.sdk.serde import serialize
+
+from airflow_provider_trainjobs.judge.result import bad_result
+from airflow_provider_trainjobs.pod.function_runner import DAG_MODULE
+from airflow_provider_trainjobs.pod.function_values import REFUSAL, TAG, decode
+
+_REMEDY = "return plain data, or write the value to storage and return its path."
+
+
+def return_value(result: Any, function: Callable[..., Any] | None) -> Any:
+    """Raises a Problem. A class is looked for only in the DAG file and in modules that are loaded already."""
+
+    def find_class(name: str) -> Any:
+        module, _, path = name.partition(":")
+        outermost, *inner = path.split(".")
+        if module == DAG_MODULE and function:
+            cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+            scope = {**function.__globals__, **{name: cell.cell_contents for name, cell in cells}}
+        else:
+            scope = vars(sys.modules[module]) if module in sys.modules else {}
+        if outermost not in scope or "<locals>" in inner:
+            raise ValueError(f"{path} is a class that the DAG file neither defines nor imports")
+        return functools.reduce(getattr, inner, scope[outermost])
+
+    if isinstance(result, dict) and result.get(TAG) == REFUSAL:
+        raise bad_result(f"cannot be sent back: {result.get('value')}", _REMEDY)
+    try:
+        value = decode(result, find_class)
+        serialize(value)  # Airflow would otherwise fail the task afterwards, and retry it.
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise bad_result(
+            f"is a return value that Airflow cannot take: {str(error).partition('. ')[0]}", _REMEDY
+        ) from None
+    return value
