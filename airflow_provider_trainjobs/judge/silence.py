@@ -47,6 +47,13 @@ def is_long(quiet_seconds: float) -> bool:
     return quiet_seconds >= _LEAST_SECONDS
 
 
+def stepped_at(last: Sample, now: float) -> float:
+    """A sample's whole seconds round down, which must not make a step from before a hang look newer at each look."""
+    if last.idle_seconds is None:
+        return 0
+    return now - last.idle_seconds - last.age_seconds - _FRESH_SECONDS * (last.steps == "overdue")
+
+
 def notice(ranks: Sequence[Rank]) -> Diagnosis | None:
     """None if the stacks show a job that is merely quiet."""
     samples = [rank.last for rank in ranks if rank.last]

@@ -122,9 +122,8 @@ class Silence:
             self._note_life(answer.printed_at)
             if answer.is_complete and (before := outputs.get(answer.pod.uid)) and before.is_unfinished:
                 self._note_life(now)
-            for sample in answer.samples:
-                if sample.idle_seconds is not None:
-                    self._note_life(now - sample.idle_seconds - sample.age_seconds)
+            for sample in {each.pid: each for each in answer.samples}.values():
+                self._note_life(silence.stepped_at(sample, now))
         self._note_life(self._keeper.history.pace.printed_at)
         return ranks_in(answers, attempt)
 

@@ -57,9 +57,9 @@ class Run:
         return self.pause_since(since)
 
 
-def placement():
+def placement(namespace):
     arguments = machine_by_rank()
-    arguments["pod_patch"]["spec"]["containers"] = [KNOWS_ITS_MACHINE]
+    arguments["pod_patch"]["spec"] |= {"containers": [KNOWS_ITS_MACHINE], **dns(namespace, cached=False)}
     arguments["pod_patch"]["spec"]["affinity"]["podAntiAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"][0][
         "podAffinityTerm"
     ]["namespaceSelector"] = {}
@@ -71,7 +71,9 @@ class Ours(Run):
         self.hook = TrainJobHook(self.namespace.conn_id)
         recovery = {"restart_exit_codes": [1], "stall_timeout": 30, "max_restarts": 100}
         job = {"framework": "torch", "image": TRAIN, "nodes": 2, "command": ["torchrun", "/out/train.py"]}
-        self.job = self.hook.submit("ours", **job, **recovery, **placement(), **shared_folder(self.folder))
+        self.job = self.hook.submit(
+            "ours", **job, **recovery, **placement(self.namespace), **shared_folder(self.folder)
+        )
         threading.Thread(target=self._watch, daemon=True).start()
 
     def _watch(self):
@@ -86,7 +88,7 @@ class Ours(Run):
 
 class Peer(Run):
     def start(self, cluster):
-        name, placed = self.folder.name, placement()
+        name, placed = self.folder.name, placement(self.namespace)
         flags = "--nnodes=2 --max-restarts=100 --rdzv-backend=c10d --rdzv-endpoint=peer-0.peer:29400 --rdzv-id=peer"
         flags += " --local-addr=$POD_IP --rdzv-conf=is_host=$((JOB_COMPLETION_INDEX == 0))"
         volumes, env = shared_folder(self.folder)["volumes"], {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
@@ -103,7 +105,6 @@ class Peer(Run):
         }
         pod = {
             **placed["pod_patch"]["spec"],
-            **dns(self.namespace, cached=False),
             "containers": [container],
             "subdomain": "peer",
         }
@@ -183,4 +184,5 @@ def ours_alone(bench):
         [run] = started(bench, stack, "alone", ours=Ours)
         for name, fault in (("a pod is deleted", pod_deleted), ("one passing error", passing_error)):
             yield name, *(run.pause_after(fault) for _ in range(5))
+        yield "a rank hangs", run.pause_after(hang)
         yield "an ECC error on one machine", run.pause_after(ecc_error)

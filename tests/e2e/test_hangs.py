@@ -143,6 +143,7 @@ def test_the_frameworks_own_timeout_is_a_stall_of_the_stuck_rank(namespace, argu
         result_of(namespace, **job)
 
 
+@slow
 def test_a_progress_bar_counts_as_output_until_it_stands_still(namespace):
     def bar(seconds, pause):
         command = ["sh", "-c", f"for i in $(seq {seconds}); do printf '\\r%s%%' $i >&2; sleep 1; done; sleep {pause}"]
@@ -188,6 +189,7 @@ def test_the_stacks_of_mpi_ranks(namespace, capsys):
     )
 
 
+@slow
 def test_a_job_without_python_has_no_stacks_to_show(namespace, capsys):
     with submitted(namespace, framework="plain", image="localhost/busybox:1", command=["sleep", "600"]) as (hook, job):
         hook.wait(job, until="ready")

@@ -68,6 +68,7 @@ def test_the_tasks_retry_keeps_off_the_machine_too(airflow, namespace):
         assert run.xcom(task) == "node-1"
 
 
+@slow
 def test_a_job_that_fits_nowhere_else_tries_the_machine_again(namespace):
     job = shell(fails_on_node_2(), nodes=1, max_restarts=1, placement_timeout=3, **placed(required=["node-2"]))
     with submitted(namespace, **job) as (hook, reference):
@@ -77,6 +78,7 @@ def test_a_job_that_fits_nowhere_else_tries_the_machine_again(namespace):
     assert caught.value.diagnosis.machine == "node-2"
 
 
+@slow
 def test_one_error_on_several_machines_excludes_none(namespace):
     script = f'[ $TRAINJOB_ATTEMPT != 1 ] || {{ echo "{ECC}"; sleep 0.5; exit 1; }}'
     with submitted(namespace, **shell(script, **placed(apart=True))) as (hook, job):
@@ -85,6 +87,7 @@ def test_one_error_on_several_machines_excludes_none(namespace):
         assert hook.status(job)["attempt"] == 2
 
 
+@slow
 def test_a_preset_adds_patterns_and_the_codes_errors_are_not_the_machines(namespace):
     preset = Preset(hardware_patterns={"a failed TPU": r"TPU chip \d+ halted"})
     assert (

@@ -83,6 +83,7 @@ def test_a_retry_takes_the_job_over_though_it_may_not_update_it(airflow, namespa
         namespace.assert_empty()
 
 
+@pytest.mark.slow
 def test_a_restart_that_is_refused_happens_once_it_is_allowed(airflow, namespace):
     tasks = both_modes(train=shell(SECOND_ATTEMPT_ENDS, retries=1))
     run = start(airflow, namespace, **tasks)

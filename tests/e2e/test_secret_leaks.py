@@ -34,6 +34,7 @@ def test_a_secret_of_digits_is_hidden_in_a_result_that_has_it_as_a_number(airflo
     assert leaks(run, tasks, digits) == []
 
 
+@pytest.mark.slow
 def test_a_secret_is_hidden_where_the_kubelet_quotes_it(airflow, namespace):
     value = secrets.token_hex(8)
     # The kubelet fills the variable in, refuses the path for being absolute, and says which path that was.

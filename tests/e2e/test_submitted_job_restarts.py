@@ -61,6 +61,7 @@ def test_a_completion_sensor_or_the_hook_restarts_the_group_once(airflow, namesp
     assert attempts(namespace) == ["2"] * len(jobs)
 
 
+@pytest.mark.slow
 def test_a_ready_sensor_restarts_the_group_once(airflow, namespace, tmp_path):
     jobs = {f"for_{mode}": submitted(UNTIL_TOLD, max_restarts=1, **held_until_go(tmp_path)) for mode in SENSOR_MODES}
     body = "".join(sensor("Ready", f"wait_{mode}", f"for_{mode}", mode) for mode in SENSOR_MODES)
