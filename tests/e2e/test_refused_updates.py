@@ -5,6 +5,8 @@ import os
 import signal
 import time
 
+import pytest
+
 from tests.harness.dags import (
     ATTEMPT_AS_RESULT,
     SECOND_ATTEMPT_ENDS,
