@@ -77,8 +77,11 @@ class Ours(Run):
         threading.Thread(target=self._watch, daemon=True).start()
 
     def _watch(self):
-        with suppress(TrainJobError):  # It ends when its namespace is deleted.
+        with suppress(TrainJobError):  # It ends when the job is deleted.
             self.hook.wait(self.job)
+
+    def stop(self):
+        self.hook.delete(self.job, wait=False)
 
     def seconds_until_named(self):
         began = time.time()
@@ -151,6 +154,8 @@ def started(bench, stack, section, **kinds):
     for name, kind in kinds.items():
         runs.append(kind(stack.enter_context(bench.namespace()), bench.folder / section / name))
         runs[-1].start(bench.cluster)
+        if kind is Ours:
+            stack.callback(runs[-1].stop)
         runs[-1].await_training()
     return runs
 
