@@ -63,7 +63,7 @@ def test_a_manifest_is_found_on_the_search_path_and_a_function_is_packed():
     assert trainer_of(imported.dry_run())["image"] == "localhost/busybox:1"
     assert trainer_of(decorated.dry_run())["args"][1:] == [
         "python3",
-        "$(TRAINJOB_FILES_DIR)/trainjob-function/runner.py",
+        "$(TRAINJOB_FILES_DIR)/trainjob-function/function_runner.py",
     ]
 
 
