@@ -15,7 +15,7 @@ from airflow_provider_trainjobs.model.diagnosis import Problem
 from airflow_provider_trainjobs.model.history import State
 from airflow_provider_trainjobs.model.outcome import Goal, Outcome
 from airflow_provider_trainjobs.model.target import JobReference
-from airflow_provider_trainjobs.runtime.return_value import return_value
+from airflow_provider_trainjobs.runtime.return_value import return_value, without_non_finite
 
 METRICS_KEY = "trainjob_metrics"
 
@@ -68,8 +68,11 @@ def result_of(
     say(f"Job {job}: {State.SUCCEEDED}")
     if outcome.result_json is not None:
         say(f"Result: {outcome.result_json[:500]}{' ...' * (len(outcome.result_json) > 500)}")
+        result = json.loads(outcome.result_json)
+        if (finite := without_non_finite(result)) != result:
+            say("The return value holds NaN or an infinity, which XCom cannot. None stands in its place.")
         try:
-            return return_value(json.loads(outcome.result_json), function)
+            return return_value(finite, function)
         except Problem as problem:
             raise error_for(problem.diagnosis, job) from None
     if outcome.result_unread and expected:

@@ -14,6 +14,13 @@ from airflow_provider_trainjobs.pod.function_values import REFUSAL, TAG, decode
 _REMEDY = "return plain data, or write the value to storage and return its path."
 
 
+def without_non_finite(result: Any) -> Any:
+    """XCom cannot hold NaN or an infinity, and a finished training must not be lost to one."""
+    if isinstance(result, dict):
+        return None if result.get(TAG) == "float" else {key: without_non_finite(item) for key, item in result.items()}
+    return [without_non_finite(item) for item in result] if isinstance(result, list) else result
+
+
 def return_value(result: Any, function: Callable[..., Any] | None) -> Any:
     """Raises a Problem. A class is looked for only in the DAG file and in modules that are loaded already."""
 

@@ -150,7 +150,8 @@ def test_functions_and_what_lies_beside_the_dag(airflow, namespace, tmp_path):
     assert f'beside.py", line {line}, in divide' in end
     assert "return 1 / by" in end
     assert "trainjob-function" not in end
-    assert run.xcom("seen") == "{'weight': 10.0, 'pair': (1, 2), 'loss': nan}"
+    assert run.xcom("seen") == "{'weight': 10.0, 'pair': (1, 2), 'loss': None}"
+    assert any("None stands in its place" in line for line in run.log("typed"))
     assert "LOCK is a lock, which cannot travel" in failure(run, "leaky")
     assert run.task("leaky")["try_number"] == 1
     assert run.xcom("leaky", "trainjob") is None
