@@ -50,6 +50,7 @@ def test_passing_faults_give_one_job_which_finishes(airflow, namespace, proxy):
     namespace.assert_empty()
 
 
+@pytest.mark.slow
 def test_cut_log_streams_lose_and_repeat_nothing(airflow, namespace, proxy):
     proxy.cut_after(20_000, "GET", FOLLOW, times=None)
     script = "for part in 0 1 2 3 4; do seq ${part}001 $((part + 1))000; sleep 0.7; done"

@@ -147,6 +147,7 @@ def test_a_failed_job_is_kept_without_running_pods_and_then_expires(airflow, nam
 
 
 @pytest.mark.local
+@pytest.mark.slow
 def test_odd_logs_stay_readable_and_bounded(airflow, namespace):
     odd = r"""
         printf '10%%\r50%%\r100%%\n'; printf 'half \303 a character\n\n'; printf '\033[31mred\033[0m\n'

@@ -78,6 +78,7 @@ def test_a_restarted_job_keeps_its_place_ahead_of_one_that_waits(airflow, make_n
     assert first.wait().xcom("train") <= second.wait().xcom("train")
 
 
+@pytest.mark.slow
 def test_a_partly_placed_group_lets_go_and_tries_again(airflow, namespace, devices):
     hook = TrainJobHook(namespace.conn_id)
     squatter = hook.submit("squatter", **shell("sleep 600", nodes=2, **devices))

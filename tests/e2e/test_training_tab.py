@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.harness.browser import visit
-from tests.harness.dags import shell, start
+from tests.harness.dags import python, shell, start
 from tests.harness.histories import FAILED_RANK, PREEMPTED_RANK, SLOW_RANK, large_history
 from tests.harness.waiting import wait_until
 
@@ -55,6 +55,19 @@ def test_a_running_a_failed_and_a_restarted_job(airflow, cluster, namespace, vis
     check_access(airflow, run)
 
 
+@pytest.mark.slow
+def test_a_hang_and_a_broken_machine(airflow, namespace, visitor):
+    hang = "import time\ndef wait_for_shard(): time.sleep(600)\nwait_for_shard()"
+    broken = shell("echo 'GPU is lost'; exit 1", nodes=1, max_restarts=0)
+    run = start(airflow, namespace, hung=python(hang, nodes=1, grace_period=1), broken=broken)
+    run.wait_task("broken", "failed")
+    visitor.open(run, "broken")
+    expect(visitor.tab.locator("#elapsed")).to_contain_text("hardware errors on node-")
+    visitor.open(run, "hung")
+    expect(visitor.tab.locator("#notice h2")).to_contain_text("rank 0 on node 0 is in wait_for_shard (main.py:2)")
+    visitor.screenshots("hung")
+
+
 def check_running(run, namespace, visitor):
     tab = visitor.tab
     run.wait_task("running", "deferred")
@@ -68,7 +81,7 @@ def check_running(run, namespace, visitor):
     namespace.kubectl("exec", pod, "--", "sh", "-c", "touch $TRAINJOB_DIR/go")
     expect(tab.locator("#progress")).to_contain_text(re.compile(r"Step 20 of 40\s+about .* left"))
     expect(tab.locator("#state")).to_have_text("Training")
-    expect(tab.locator("#accelerators")).to_contain_text(re.compile(r"[1-9].* used.* 0 s in failed", re.S))
+    expect(tab.locator("#accelerators")).to_contain_text(re.compile(r"[1-9].* used.* before training began", re.S))
     assert run.state("running") == "deferred"
     assert visitor.chart("#curves canvas")["loss"] == [{"x": x, "y": 1200 // x / 1000} for x in range(1, 21)]
     assert [bar["rank"] for bar in visitor.chart("#timeline")["training"]] == [0, 1]
@@ -87,7 +100,7 @@ def check_restarted(run, visitor):
     expect(tab.locator("#state")).to_have_text("Succeeded")
     expect(tab.locator("#elapsed")).to_contain_text("1 restart")
     expect(tab.locator("#restarts")).to_contain_text(re.compile("Attempt 1: node 1 .*75"))
-    expect(tab.locator("#accelerators")).to_contain_text(re.compile(r"[1-9]\d* (s|min) in failed attempts"))
+    expect(tab.locator("#goodput")).to_contain_text(re.compile(r"\d%.*starting.*restarting.*steps done twice", re.S))
     drawn = visitor.chart("#timeline")
     assert {(bar["attempt"], bar["rank"]) for bar in drawn["training"]} == {(1, 0), (1, 1), (2, 0), (2, 1)}
     assert [(cross["attempt"], cross["rank"]) for cross in drawn["failed first"]] == [(1, 1)]
@@ -105,6 +118,7 @@ def check_failed(run, visitor):
     expect(tab.locator("#diagnosis pre")).to_contain_text(MARKUP)
     expect(tab.locator("#curves h2")).to_contain_text([MARKUP, "not finite since step 1"])
     expect(tab.locator("img, b")).to_have_count(0)
+    expect(tab.locator("#goodput")).to_contain_text("Unknown")
     assert [cross["rank"] for cross in visitor.chart("#timeline")["failed first"]] == [1]
     visitor.screenshots("failed")
 
