@@ -28,9 +28,19 @@ class LocalNamespace:
         found = []
         for path in self._folder.glob(f"*-a*/{file}"):
             content = json.loads(path.read_text())
-            found += content["pods"] if kind == "pods" else [each for each in content if each["kind"] == "Job"]
+            found += (
+                map(self._with_spec, content["pods"])
+                if kind == "pods"
+                else [each for each in content if each["kind"] == "Job"]
+            )
         label, _, value = selector.partition("=")
         return [each for each in found if not label or each["metadata"]["labels"].get(label) == value]
+
+    def _with_spec(self, pod):
+        """The local backend stores a pod's containers only in its Job."""
+        jobs = self.get("jobs", "--selector", f"trainjobs/attempt={pod['metadata']['labels']['trainjobs/attempt']}")
+        template = jobs[0]["spec"]["template"]["spec"] if jobs else {}
+        return {**pod, "spec": {**template, **pod["spec"], "hostname": pod["spec"]["nodeName"]}}
 
     def pods(self):
         return self.get("pods")
