@@ -40,7 +40,7 @@ class LocalNamespace:
         """The local backend stores a pod's containers only in its Job."""
         jobs = self.get("jobs", "--selector", f"trainjobs/attempt={pod['metadata']['labels']['trainjobs/attempt']}")
         template = jobs[0]["spec"]["template"]["spec"] if jobs else {}
-        return {**pod, "spec": {**template, **pod["spec"], "hostname": pod["spec"]["nodeName"]}}
+        return {**pod, "spec": {**template, **pod["spec"], "hostname": pod["metadata"]["name"]}}
 
     def pods(self):
         return self.get("pods")

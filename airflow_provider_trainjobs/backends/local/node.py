@@ -136,6 +136,7 @@ class Node:
 
     def _environment(self, entries: list[Any], by_kind: dict[str, Any]) -> dict[str, str]:
         own = {
+            "HOSTNAME": self._folder.name,
             "TRAINJOB_DIR": str(self._folder),
             "TRAINJOB_NOTE_FILE": str(self._folder / "note"),
             "TRAINJOB_POD_IP": _LOOPBACK,
