@@ -89,5 +89,7 @@ class Evidence:
             container = pod.exit.container if pod.exit else TRAINER
             async with self._turns:
                 lines = await tail_of(self._backend, pod, container, _TAIL_LINES, self._keeper.mask.text)
-        if lines or self._tails.get(pod.uid) is None:
+        # Lines from before a pod failed would pass for its last ones, and show no lost peer.
+        is_outdated = lines is None and is_own_failure(pod) and not pod.gone
+        if lines or is_outdated or self._tails.get(pod.uid) is None:
             self._tails[pod.uid] = lines
