@@ -15,7 +15,7 @@ SHELL_SCRIPTS = $(shell git ls-files '*.sh'; git grep -nIE '^.!.*[/ ](ba|da)?sh$
 install: .venv/.installed .venv/.torch
 
 $(BIN)/uv:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: set PYTHON.")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 14) and "Python 3.14 is needed: set PYTHON.")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint $(PINS) uv
 
@@ -23,10 +23,9 @@ $(BIN)/uv:
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint $(PINS) --editable '.[test]'
 	@touch $@
 
-# For the local backend. pip rather than uv: pip's configuration (PIP_FIND_LINKS, PIP_EXTRA_INDEX_URL) is where
-# a machine offers a CPU build, which pip then prefers to the CUDA build of the same version.
+# For the local backend. On Linux this is the CUDA build, of 6 GB, unless UV_TORCH_BACKEND=cpu is set.
 .venv/.torch: $(PINS) | .venv/.installed
-	$(BIN)/python -m pip install --quiet --quiet --no-compile --constraint $(PINS) torch numpy
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint $(PINS) torch numpy
 	@touch $@
 
 # For the tests of the Training tab, which skip without it.

@@ -1,7 +1,5 @@
 """`@task.trainjob`: a Python function as a distributed training job."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from airflow.sdk import BaseHook, get_current_context
@@ -31,7 +31,6 @@ from airflow_provider_trainjobs.runtime.submitting import clear_up_beside, submi
 from airflow_provider_trainjobs.runtime.task_memory import TaskMemory
 from airflow_provider_trainjobs.runtime.task_reporter import TaskReporter
 
-T = TypeVar("T")
 Job = Mapping[str, Any] | str  # a reference, or the name of a job in the hook's namespace
 
 
@@ -141,7 +140,7 @@ class TrainJobHook(BaseHook):
     def _reporter(self) -> TaskReporter:
         return TaskReporter(self.log)
 
-    def _run(
+    def _run[T](
         self, work: Callable[[Backend, JobReference], Awaitable[T]], job: Job = "", target: Target | None = None
     ) -> T:
         async def connected(target: Target, name: str) -> T:

@@ -1,7 +1,5 @@
 """The operators. What they need only at run time is imported then, so that DAG files parse quickly."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path, PurePath

@@ -1,7 +1,5 @@
 """Sensors for a submitted job. They restart it as its own task would, and leave it alone when they are cancelled."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, ClassVar

@@ -4,9 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Iterable
 from importlib import import_module
 from types import ModuleType
-from typing import TypeVar
 
-T = TypeVar("T")
 _imported: dict[str, ModuleType] = {}  # sys.modules also lists what another thread is still loading
 
 
@@ -17,7 +15,7 @@ async def import_off_the_loop(name: str) -> ModuleType:
     return _imported[name]
 
 
-async def together(awaitables: Iterable[Awaitable[T]]) -> list[T]:
+async def together[T](awaitables: Iterable[Awaitable[T]]) -> list[T]:
     """Like gather, but nothing is still under way when it raises, so a clean-up can rely on what it sees."""
     results = await asyncio.gather(*awaitables, return_exceptions=True)
     for result in results:

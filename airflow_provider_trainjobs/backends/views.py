@@ -268,7 +268,7 @@ def _place(meta: Metadata) -> tuple[str, int, int] | None:
     try:
         job, _, attempt = meta.labels[identity.ATTEMPT_LABEL].rpartition("-a")
         return job, int(attempt), int(meta.labels[identity.FIRST_RANK_LABEL])
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         return None
 
 

@@ -94,7 +94,7 @@ def report(history: History, line: str, now: float) -> bool:
     _, found, text = line.partition(METRICS_MARKER)
     try:
         values = _DECODER.raw_decode(text.lstrip())[0] if found else None
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return False
     if not isinstance(values, dict):
         return False

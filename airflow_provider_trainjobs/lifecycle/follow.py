@@ -4,7 +4,6 @@ import asyncio
 import json
 import math
 from collections.abc import Awaitable
-from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -30,8 +29,6 @@ from airflow_provider_trainjobs.model.history import State
 from airflow_provider_trainjobs.model.outcome import Goal, Outcome
 from airflow_provider_trainjobs.model.record import Claim, Ending
 from airflow_provider_trainjobs.model.snapshot import Attempt, JobView, Snapshot
-
-T = TypeVar("T")
 
 # A start that takes longer than this is worth the events and quotas that might explain it.
 _SLOW_START_SECONDS = 4
@@ -287,7 +284,7 @@ class _Follower:
         self._poll_until = self._poll_until and now + _POLL_SECONDS
         await self._if_possible(self._backend.delete(old))
 
-    async def _if_possible(self, change: Awaitable[T]) -> T | None:
+    async def _if_possible[T](self, change: Awaitable[T]) -> T | None:
         """The job is watched on while a change to it is refused. The next look tries again."""
         try:
             async with asyncio.timeout(_WRITE_SECONDS):

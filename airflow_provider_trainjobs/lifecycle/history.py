@@ -23,7 +23,7 @@ _SAVE_DELAY_SECONDS = 3
 _SAVES_PER_SECOND = 5  # over all the jobs of a process
 _DETAIL_SECONDS = 3
 _REPEAT_SECONDS = 1800
-_saving: WeakSet["HistoryKeeper"] = WeakSet()
+_saving: WeakSet[HistoryKeeper] = WeakSet()
 
 
 class Reporter(Protocol):
@@ -56,7 +56,7 @@ class HistoryKeeper:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, reporter: Reporter, job: str) -> AsyncIterator["HistoryKeeper"]:
+    async def open(cls, reporter: Reporter, job: str) -> AsyncIterator[HistoryKeeper]:
         """Goes on from what an earlier watcher saved, and saves at the end for a later one."""
         stored = await reporter.load()
         keeper = cls(reporter, stored if stored and stored.job == job else History(job=job, accounting=Accounting()))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from enum import StrEnum
-from typing import Generic, Literal, TypeVar
+from typing import Literal
 
 from msgspec import Struct
 
@@ -64,10 +64,7 @@ class Diagnosis(Struct, frozen=True, omit_defaults=True):
         return "\n".join(lines)
 
 
-K = TypeVar("K", bound=Kind)
-
-
-class ExplainedError(Exception, Generic[K]):
+class ExplainedError[K: Kind](Exception):
     """The layers below Airflow raise only its two subclasses. Airflow's side turns them into typed errors."""
 
     def __init__(self, kind: K, summary: str, *, details: Iterable[str] = (), remedy: str = "") -> None:

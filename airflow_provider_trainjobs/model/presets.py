@@ -23,7 +23,7 @@ class Preset(dict[str, Any]):
         super().__init__(layered(values or {}, arguments))
         _refuse_unknown(self, (*JOB_ARGUMENTS, *TARGET_ARGUMENTS, "deferrable"), "Preset")
 
-    def __or__(self, other: Mapping[str, Any]) -> "Preset":  # type: ignore[override]
+    def __or__(self, other: Mapping[str, Any]) -> Preset:  # type: ignore[override]
         return Preset(layered(self, other))
 
 

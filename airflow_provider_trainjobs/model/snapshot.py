@@ -52,7 +52,7 @@ class PodView(Struct, frozen=True, kw_only=True):
     def live(self) -> bool:
         return not (self.finished or self.gone)
 
-    def after(self, earlier: "PodView | None") -> "PodView":
+    def after(self, earlier: PodView | None) -> PodView:
         """With what an earlier view showed and Kubernetes may take back: a probe's result, or a deletion's time."""
         if earlier is None:
             return self
@@ -167,7 +167,7 @@ class Snapshot(Struct, frozen=True):
             return Trouble(Kind.UNREADABLE, summary, remedy=remedy)
         return None
 
-    def by_job(self) -> dict[str, "Snapshot"]:
+    def by_job(self) -> dict[str, Snapshot]:
         groups: dict[str, tuple[list[JobView], list[PodView]]] = {}
         for job in self.jobs:
             groups.setdefault(job.job, ([], []))[0].append(job)
@@ -175,7 +175,7 @@ class Snapshot(Struct, frozen=True):
             groups.setdefault(pod.job, ([], []))[1].append(pod)
         return {name: Snapshot(*group) for name, group in groups.items()}
 
-    def latest_attempt(self) -> "Attempt | None":
+    def latest_attempt(self) -> Attempt | None:
         leaders = self.leaders
         if not leaders or not (record := leaders[-1].record):
             return None

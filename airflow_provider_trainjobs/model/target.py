@@ -21,7 +21,7 @@ class Target(Struct, frozen=True):
     namespace: str | None = None
 
     @classmethod
-    def of(cls, arguments: Mapping[str, Any]) -> "Target":
+    def of(cls, arguments: Mapping[str, Any]) -> Target:
         backend, conn_id, namespace = (arguments.get(name) for name in cls.__struct_fields__)
         return cls(backend, None if conn_id == DEFAULT_CONN_ID else conn_id, namespace)
 
@@ -36,11 +36,11 @@ class JobReference(Struct, frozen=True, kw_only=True):
     kubernetes_conn_id: str | None  # None: the default connection, which did not exist
 
     @classmethod
-    def parse(cls, job: object) -> "JobReference":
+    def parse(cls, job: object) -> JobReference:
         try:
             # A template turns the mapping into its text.
             reference = msgspec.convert(ast.literal_eval(job) if isinstance(job, str) else job, cls)
-        except (ValueError, SyntaxError):
+        except ValueError, SyntaxError:
             form = 'the output of a TrainJobOperator with wait_until="submitted" or "ready"'
             raise invalid(f"job: must be {form}") from None
         if reference.format > FORMAT:

@@ -10,7 +10,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import structlog
@@ -23,7 +23,6 @@ from airflow_provider_trainjobs.judge.cleanup import MISSING, NO_STATE
 from airflow_provider_trainjobs.model.diagnosis import Kind, Trouble
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 INSTALLATION_VARIABLE = "trainjobs_installation_id"
 _RUNS_A_REQUEST = 40  # Their ids travel in the URL.
@@ -39,18 +38,18 @@ class TaskKey(NamedTuple):
     map_index: int
 
     @classmethod
-    def of(cls, task: Any) -> "TaskKey":
+    def of(cls, task: Any) -> TaskKey:
         """From a task instance, or a job's owner."""
         return cls(task.dag_id, task.run_id, task.task_id, -1 if task.map_index is None else int(task.map_index))
 
 
-async def ask(function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+async def ask[T](function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
     """Calls Airflow off the event loop. One call at a time, as `dag.test()` has no lock of its own."""
     async with _queue():
         return await asyncio.to_thread(_call, function, *args, **kwargs)
 
 
-async def ask_together(function: Callable[..., T], subject: Hashable, *items: Hashable) -> T:
+async def ask_together[T](function: Callable[..., T], subject: Hashable, *items: Hashable) -> T:
     """Callers that wait for their turn with the same subject share one call, which gets the items of them all."""
     key = (asyncio.get_running_loop(), function, subject)
 
@@ -71,7 +70,7 @@ def _queue() -> asyncio.Lock:
     return _queues.setdefault(asyncio.get_running_loop(), asyncio.Lock())
 
 
-def _call(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+def _call[T](function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     with _one_at_a_time:
         try:
             return function(*args, **kwargs)
@@ -200,7 +199,7 @@ def unread_log_bytes() -> int:
     try:
         channel = structlog.get_config()["logger_factory"].io
         return int.from_bytes(fcntl.ioctl(channel, termios.TIOCOUTQ, bytes(4)), sys.byteorder)
-    except (AttributeError, OSError, TypeError, ValueError):
+    except AttributeError, OSError, TypeError, ValueError:
         return 0
 
 

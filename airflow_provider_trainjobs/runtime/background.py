@@ -6,12 +6,10 @@ import threading
 from collections.abc import Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any, Generic, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
-class Background(Generic[T]):
+class Background[T]:
     """A coroutine on a loop in its own thread.
 
     Airflow interrupts a task from signal handlers, which raise in the main thread. Inside an event loop,
@@ -56,7 +54,7 @@ class Interruptible:
         if self._work:
             self._work.cancel()
 
-    def run_interruptibly(self, work: Coroutine[Any, Any, T]) -> T:
+    def run_interruptibly[T](self, work: Coroutine[Any, Any, T]) -> T:
         """Raises asyncio.CancelledError after `terminate`, however early or late that came."""
         self._work = Background(work)
         if self._terminated:

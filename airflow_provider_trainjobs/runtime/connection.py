@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from airflow.sdk.configuration import conf
 
@@ -17,7 +17,6 @@ from airflow_provider_trainjobs.model.outcome import Goal, Outcome
 from airflow_provider_trainjobs.model.target import DEFAULT_CONN_ID, JobReference, Target
 from airflow_provider_trainjobs.runtime.airflow_calls import ask_together, read_connection
 
-T = TypeVar("T")
 Refer = Callable[[str], JobReference]  # From a job's name to its reference.
 
 _MAX_PAUSE_SECONDS = 20
@@ -57,7 +56,7 @@ async def follow_patiently(
     )
 
 
-async def patiently(
+async def patiently[T](
     target: Target, work: Callable[[Backend, Refer], Awaitable[T]], say: Callable[[str], None], *, shared: bool = False
 ) -> T:
     """For a job that may be running, no trouble is a reason to give up. Each try reads the connection again."""

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Coroutine, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from airflow.sdk.exceptions import AirflowTaskTimeout
 
@@ -18,8 +18,6 @@ from airflow_provider_trainjobs.runtime.airflow_calls import TaskKey, task_state
 from airflow_provider_trainjobs.runtime.background import Background, Interruptible
 from airflow_provider_trainjobs.runtime.connection import connect
 from airflow_provider_trainjobs.runtime.task_memory import TaskMemory
-
-T = TypeVar("T")
 
 STOP_SECONDS = 50  # Airflow sends SIGKILL a minute after SIGTERM
 FATE_WORDS = {
@@ -42,13 +40,13 @@ class TaskCleanup(Interruptible):
         """From now on the task answers for this job, or for whatever has these labels beside it."""
         self._jobs = (job.target, labels or {identity.JOB_LABEL: job.name})
 
-    def run(self, work: Coroutine[Any, Any, T]) -> T:
+    def run[T](self, work: Coroutine[Any, Any, T]) -> T:
         try:
             return self.run_interruptibly(work)
         except asyncio.CancelledError:
             fate = Background(self._after_sigterm()).result()
             raise TrainJobInterruptedError(f"The task's process was told to stop. {FATE_WORDS[fate]}") from None
-        except (AirflowTaskTimeout, KeyboardInterrupt):
+        except AirflowTaskTimeout, KeyboardInterrupt:
             self._operator.log.info("%s", FATE_WORDS[self.let_go(TaskState.ENDED)])
             raise
         except Problem as problem:

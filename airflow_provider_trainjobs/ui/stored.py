@@ -43,6 +43,6 @@ def read_try(session: Session, ti: TaskInstance) -> TaskTry:
         found.saved_at = entry.timestamp.timestamp()
         try:
             found.history = msgspec.json.decode(entry.value, type=History)
-        except (msgspec.DecodeError, TypeError):
+        except msgspec.DecodeError, TypeError:
             found.unreadable = True
     return found

@@ -24,7 +24,7 @@ def json_patch(document, operations):
     for operation in operations:
         try:
             _apply(document, operation)
-        except (KeyError, IndexError, TypeError, ValueError):
+        except KeyError, IndexError, TypeError, ValueError:
             raise PatchError(f"{operation['op']} failed at {operation['path']}") from None
     return document
 

@@ -61,7 +61,7 @@ class Dependencies:
     def _add_definition(self, name: str, defined: Any) -> None:
         try:
             lines, first_line = inspect.getsourcelines(defined)
-        except (OSError, TypeError):
+        except OSError, TypeError:
             raise CannotTravelError(f"the source of {name} cannot be read, so it must be defined in a file") from None
         tree = runner.definition("".join(lines), first_line, is_the_task=defined is self._function)
         scope = {**self._function.__globals__, **_enclosed_by(self._function), **_enclosed_by(defined)}

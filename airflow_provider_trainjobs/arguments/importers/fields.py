@@ -3,9 +3,7 @@
 import re
 from collections.abc import Mapping
 from difflib import get_close_matches
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 _KIND_NAMES = {str: "text", bool: "true or false", list: "a list", dict: "a mapping"}
 
@@ -52,7 +50,7 @@ class Fields:
         self.asked.add(key)
         return self._data.pop(key, None)
 
-    def get(self, key: str, kind: type[T]) -> T:
+    def get[T](self, key: str, kind: type[T]) -> T:
         """The kind's empty value if the field is missing or refused."""
         value = self.take(key)
         if isinstance(value, kind):
@@ -70,16 +68,16 @@ class Fields:
         self.refuse(key, f"must be a whole number from {least} up{placeholder_hint(value)}")
         return None
 
-    def choice(self, key: str, options: Mapping[str, T], default: T) -> T:
+    def choice[T](self, key: str, options: Mapping[str, T], default: T) -> T:
         given = self.get(key, str)
         if given and given not in options:
             self.refuse(key, f"must be one of {', '.join(options)}")
         return options.get(given, default)
 
-    def child(self, key: str) -> "Fields":
+    def child(self, key: str) -> Fields:
         return Fields(self.get(key, dict), self.path_of(key), self.report)
 
-    def children(self, key: str) -> list["Fields"]:
+    def children(self, key: str) -> list[Fields]:
         items = self.get(key, list)
         if not all(isinstance(item, dict) for item in items):
             self.refuse(key, "must be a list of mappings")

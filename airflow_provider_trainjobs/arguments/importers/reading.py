@@ -81,7 +81,7 @@ class _Converter:
         if kind in ("int", "float", "bool") and not as_text:
             try:
                 return self._constructor.construct_object(node)
-            except (KeyError, ValueError):
+            except KeyError, ValueError:
                 raise invalid(f"manifest: line {node.start_mark.line + 1} does not hold a valid {kind}") from None
         structure = None if node.style else self._template.structure(node.value)
         return self._template.filled(node.value) if structure is None else structure

@@ -35,7 +35,7 @@ _sessions: dict[tuple[asyncio.AbstractEventLoop, Cluster], _Session] = {}
 
 
 @asynccontextmanager
-async def connect(cluster: Cluster, namespace: str | None, shared: bool) -> AsyncIterator["KubernetesBackend"]:
+async def connect(cluster: Cluster, namespace: str | None, shared: bool) -> AsyncIterator[KubernetesBackend]:
     key = (asyncio.get_running_loop(), cluster)
     session = _sessions[key] = _sessions.get(key) or _Session(Api(cluster))
     session.users += 1

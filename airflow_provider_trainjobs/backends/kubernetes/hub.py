@@ -92,7 +92,7 @@ class Hub:
             feed for each in self.feeds.values() for feed in each if feed.wants_events or not only_if_wanting_events
         )
 
-    def _wake_soon(self, feeds: Iterable["HubFeed"]) -> None:
+    def _wake_soon(self, feeds: Iterable[HubFeed]) -> None:
         self._to_wake.update(dict.fromkeys(feeds))
         if self._to_wake and (not self._waker or self._waker.done()):
             self._waker = asyncio.create_task(self._wake_in_batches(), context=contextvars.Context())

@@ -6,7 +6,7 @@ import math
 import random
 import time
 from collections.abc import Callable
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 import msgspec
 
@@ -25,15 +25,12 @@ class _HasUid(Protocol):
     def uid(self) -> str: ...
 
 
-T = TypeVar("T", bound=_HasUid)
-
-
 class _Change(msgspec.Struct):
     type: str
     object: msgspec.Raw
 
 
-class Informer(Generic[T]):
+class Informer[T: _HasUid]:
     def __init__(
         self,
         api: Api,

@@ -2,14 +2,11 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from typing import TypeVar
 
 import msgspec
 
 from airflow_provider_trainjobs.backends.kubernetes.api import Api, ApiError
 from airflow_provider_trainjobs.backends.views import Json, Metadata, Resource
-
-T = TypeVar("T")
 
 JOB = ("batch/v1", "Job")
 POD = ("v1", "Pod")
@@ -37,7 +34,7 @@ def selector(labels: Mapping[str, str]) -> str:
     return ",".join(f"{key}={value}" for key, value in labels.items())
 
 
-async def list_all(
+async def list_all[T](
     api: Api, path: str, labels: str, view: Callable[[Resource], T | None], *, metadata_only: bool = False
 ) -> tuple[list[T], str]:
     """The objects, and the version to watch from."""

@@ -30,7 +30,7 @@ _TAIL_BYTES = 4 << 20
 
 
 @asynccontextmanager
-async def connect(_cluster: Cluster, namespace: str | None, _shared: bool) -> AsyncIterator["LocalBackend"]:
+async def connect(_cluster: Cluster, namespace: str | None, _shared: bool) -> AsyncIterator[LocalBackend]:
     yield LocalBackend(namespace or "default")
 
 

@@ -36,7 +36,7 @@ def is_supervised(folder: Path) -> bool:
     try:
         process = psutil.Process(pid or -1)
         return abs(process.create_time() - created) < 2 and process.status() != psutil.STATUS_ZOMBIE
-    except (psutil.Error, ValueError):
+    except psutil.Error, ValueError:
         return False
 
 
@@ -52,7 +52,7 @@ def remove_if_over(folder: Path) -> None:
 def read(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
 
 

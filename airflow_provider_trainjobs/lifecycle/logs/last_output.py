@@ -38,7 +38,7 @@ async def last_output(backend: Backend, pod: PodView) -> LastOutput | None:
                 printed = [stamp for stamp, marked in lines if not marked]
                 if printed or len(lines) < tail:
                     break
-    except (LogUnavailableError, TimeoutError):
+    except LogUnavailableError, TimeoutError:
         return None
     # Whatever a rotation has taken away was printed before the first line that is left.
     found.at = seconds_of(printed[-1] if printed else lines[0][0]) if lines else None

@@ -64,7 +64,7 @@ async def tail_of(backend: Backend, pod: PodView, container: str, count: int, hi
             chunks = backend.log(pod, container, tail=count + MARKS_AT_THE_END)
             async for _, text in lines_of(chunks, hide):
                 lines.append(text)
-    except (LogUnavailableError, TimeoutError):
+    except LogUnavailableError, TimeoutError:
         return None
     return list(lines)
 
