@@ -93,6 +93,7 @@ class TrainJobOperator(BaseOperator):
         log_ranks: Later = None,
         watch_python: bool | Later = None,
         hardware_patterns: Table = None,
+        metric_patterns: Table = None,
         manifest: PurePath | Later = None,
         preset: Table | Items = None,
         backend: Later = None,

@@ -75,6 +75,7 @@ class Record(Struct, frozen=True, kw_only=True):
     watch_python: bool = False
     grace_period: float = 0
     hardware_patterns: dict[str, str] = {}
+    metric_patterns: dict[str, str] = {}
 
     @property
     def has_stacks(self) -> bool:

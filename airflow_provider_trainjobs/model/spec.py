@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, mo
 
 from airflow_provider_trainjobs.model import fields as f
 from airflow_provider_trainjobs.model.merging import layered
+from airflow_provider_trainjobs.model.metric_patterns import MetricPatterns
 from airflow_provider_trainjobs.model.quantities import amount, readable
 
 TRAINER = "trainer"
@@ -16,6 +17,7 @@ _MAPPING_FORMS = {
     "env": '{"NAME": "value"}',
     "secret_env": '{"NAME": {"variable": "key"}}',
     "hardware_patterns": '{"a lost TPU": "regular expression"}',
+    "metric_patterns": r'{"loss": r"loss=(\S+)"}',
     "volumes": '{"/mount/path": "claim-name"}',
 }
 
@@ -165,6 +167,7 @@ class JobSpec(PodShape):
     log_ranks: Literal["leader", "all", "none"] = "leader"
     watch_python: bool = True
     hardware_patterns: dict[str, f.Pattern] = {}
+    metric_patterns: MetricPatterns = {}
 
     @field_validator("files", mode="before")
     @classmethod

@@ -2,6 +2,8 @@
 
 from importlib.resources import files
 
+PYTHON_HOOK = ("sitecustomize.py", "trainjob_hook.py", "trainjob_stacks.py")
+
 
 def scripts(*names: str) -> dict[str, str]:
     """The text of these files, by name."""

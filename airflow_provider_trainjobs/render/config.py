@@ -28,7 +28,6 @@ _ENTRY_SCRIPTS = (
     "report.sh",
     "user-init.sh",
 )
-_PYTHON_HOOK = ("sitecustomize.py", "trainjob_hook.py", "trainjob_stacks.py")
 _ENV_PROGRAM = "$(PATH=$PATH:/usr/bin:/bin && command -v env)"  # BusyBox images have no /usr/bin/env
 
 
@@ -40,7 +39,7 @@ def file_keys(spec: JobSpec) -> dict[str, str]:
 def config_content(spec: JobSpec, plan: Plan, layout: Layout) -> dict[str, Any]:
     slots = [role.slots for role in plan.roles for _ in range(role.count)]
     data = {
-        **pod.scripts(*_ENTRY_SCRIPTS, *_PYTHON_HOOK * spec.watch_python),
+        **pod.scripts(*_ENTRY_SCRIPTS, *pod.PYTHON_HOOK * spec.watch_python),
         **plan.scripts,
         "hostfile": "".join(f"{host} slots={count}\n" for host, count in zip(layout.hosts, slots, strict=True)),
         "job.sh": _job_script(spec, plan, layout),
