@@ -1,5 +1,8 @@
 """`@task.trainjob`: a Python function as a distributed training job."""
 
+# inspect.signature, which Airflow calls, would otherwise look up the names that only a type checker imports.
+from __future__ import annotations
+
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace

@@ -1,5 +1,8 @@
 """The operators. What they need only at run time is imported then, so that DAG files parse quickly."""
 
+# inspect.signature, which Airflow calls, would otherwise look up the names that only a type checker imports.
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path, PurePath

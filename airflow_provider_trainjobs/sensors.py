@@ -1,5 +1,8 @@
 """Sensors for a submitted job. They restart it as its own task would, and leave it alone when they are cancelled."""
 
+# inspect.signature, which Airflow calls, would otherwise look up the names that only a type checker imports.
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, ClassVar
