@@ -166,7 +166,6 @@ def _disruption_budget(spec: JobSpec, plan: Plan, layout: Layout) -> list[Manife
     budget = {
         "minAvailable": plan.min_nodes or plan.nodes,
         "selector": {"matchLabels": {identity.ATTEMPT_LABEL: layout.attempt}},
-        "unhealthyPodEvictionPolicy": "AlwaysAllow",  # a pod still at the gate has nothing to lose
     }
     return [{"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "spec": budget}] * spec.disruption_budget
 

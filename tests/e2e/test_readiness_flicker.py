@@ -11,6 +11,7 @@ from tests.harness.dags import (
     both_modes,
     machine_by_rank,
     pods_of,
+    pods_of_job,
     shared_folder,
     shell,
     start,
@@ -18,6 +19,7 @@ from tests.harness.dags import (
     triggers_started,
     uids,
 )
+from tests.harness.frameworks import submitted
 from tests.harness.waiting import wait_until
 
 pytestmark = pytest.mark.slow
@@ -71,3 +73,15 @@ def test_a_failing_readiness_probe_does_not_stop_the_job(airflow, namespace, tmp
     time.sleep(FLICKER_SECONDS)
     (tmp_path / "unready").unlink()
     assert_trains_on(namespace, run, pods, tmp_path)
+
+
+def test_a_drain_cannot_take_a_node_that_trains_but_is_not_ready(namespace, tmp_path):
+    (tmp_path / "unready").touch()
+    arguments = shell(UNTIL_GO + ATTEMPT_AS_RESULT, **shared_folder(tmp_path), **PROBED)
+    with submitted(namespace, **arguments) as (hook, job):
+        hook.wait(job, until="ready")
+        for pod in pods_of_job(namespace, job).values():
+            with pytest.raises(RuntimeError, match="disruption budget"):
+                namespace.evict(pod)
+        (tmp_path / "go").touch()
+        assert hook.wait(job) == 1

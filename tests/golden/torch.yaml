@@ -235,7 +235,6 @@ spec:
   selector:
     matchLabels:
       trainjobs/attempt: pretrain-train-bba6245f16-a1
-  unhealthyPodEvictionPolicy: AlwaysAllow
 ---
 apiVersion: v1
 data:
