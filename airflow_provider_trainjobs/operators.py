@@ -65,6 +65,7 @@ class TrainJobOperator(BaseOperator):
         env: Table = None,
         secret_env: Table = None,
         files: PurePath | Table | Items = None,
+        workdir: PurePath | Later = None,
         volumes: Table = None,
         roles: Table = None,
         node_selector: Table = None,

@@ -10,6 +10,7 @@ import jinja2
 from jinja2.sandbox import SandboxedEnvironment
 
 from airflow_provider_trainjobs.arguments.local_files import locate, read_files
+from airflow_provider_trainjobs.arguments.workdir import locate_workdir, pack_workdir
 from airflow_provider_trainjobs.model.diagnosis import invalid
 from airflow_provider_trainjobs.model.merging import layered
 from airflow_provider_trainjobs.model.presets import TARGET_ARGUMENTS
@@ -45,14 +46,22 @@ def assemble(preset: Mapping[str, Any], own: Mapping[str, Any], origin: Origin) 
             arguments["files"] = read_files(arguments["files"], origin.folders)
     fallback = preset.pop("manifest", None)
     if (manifest := own.pop("manifest", None)) is None and (manifest := fallback) is None:
-        return _split(layered(preset, own))
+        return _split(_with_project(layered(preset, own), origin))
     if not isinstance(manifest, str | PurePath) or "\n" in str(manifest):
         raise invalid("manifest: must be the path of a YAML file")
     from airflow_provider_trainjobs.arguments.importers import convert
 
     path = locate(manifest, origin.folders, "manifest")
     converted = convert(path, origin.environment(), origin.variables, preset, own)
-    return _split(converted.arguments, converted.notes, converted.deadline_seconds)
+    return _split(_with_project(converted.arguments, origin), converted.notes, converted.deadline_seconds)
+
+
+def _with_project(arguments: Mapping[str, Any], origin: Origin) -> dict[str, Any]:
+    """With the workdir read. One layer's replaces another's, so only the top one has to exist."""
+    read = dict(arguments)
+    if arguments.get("workdir") is not None:
+        read["workdir"] = pack_workdir(locate_workdir(arguments["workdir"], origin.folders), origin.folders[0])
+    return read
 
 
 def _split(arguments: Mapping[str, Any], notes: Sequence[str] = (), deadline_seconds: int | None = None) -> Assembled:

@@ -22,6 +22,11 @@ def locate(path: str | PurePath, folders: Sequence[Path], field: str) -> Path:
     raise invalid(f"{field}: there is no {str(path)[:200]!r}{places}")
 
 
+def is_left_out(name: str) -> bool:
+    """Hidden entries are where credentials (.env) and bulk (.git, .venv) are kept."""
+    return name.startswith(".") or name == "__pycache__"
+
+
 def read_files(files: object, folders: Sequence[Path]) -> dict[str, Any]:
     """From a path, a list of paths, or a mapping of names to content and paths."""
     contents: dict[str, Any] = {}
@@ -61,8 +66,7 @@ def _walk(name: PurePosixPath, path: Path, above: frozenset[Path] = frozenset())
         return
     if not path.is_dir() or path.resolve() in above or not os.access(path, os.R_OK | os.X_OK):
         raise invalid(f"files: {path} is neither a file nor a folder that can be read to its end")
-    # Hidden entries are where credentials (.env) and bulk (.git, .venv) are kept.
-    entries = sorted(each for each in path.iterdir() if not each.name.startswith(".") and each.name != "__pycache__")
+    entries = sorted(each for each in path.iterdir() if not is_left_out(each.name))
     if not entries and not above:
         raise invalid(f"files: the folder {path} has nothing to send")
     for entry in entries:

@@ -28,6 +28,14 @@ def preview(
     return objects
 
 
+def abridged(objects: Sequence[Manifest]) -> list[Manifest]:
+    """For a log, which has no use for the megabytes of a workdir."""
+    return [
+        {**each, "binaryData": dict.fromkeys(each["binaryData"], "...")} if each.get("immutable") else each
+        for each in objects
+    ]
+
+
 def as_yaml(objects: Sequence[Manifest]) -> str:
     ordered = ({"apiVersion": each["apiVersion"], "kind": each["kind"], **each} for each in objects)
     return yaml.dump_all(ordered, Dumper=_Dumper, sort_keys=False, width=1000)

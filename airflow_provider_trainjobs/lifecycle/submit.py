@@ -45,25 +45,29 @@ async def submit(backend: Backend, owner: Owner, try_number: int, prepare: Prepa
             await await_end(backend, other, say)
     if adopted:
         say(f"Taking over training job {backend.namespace}/{adopted.leader.job} from try {adopted.leader.try_number}.")
-        await _complete(backend, adopted, prepare)
-        return adopted.leader.job
+        if await _complete(backend, adopted, prepare):
+            return adopted.leader.job
+        say("It never started, and cannot be completed from what the task has now, so a new job takes its place.")
+        await delete(backend, adopted.leader.job, say, wait=True)
     objects = render(await prepare(), name, backend.namespace, backend.now())
     await _create(backend, _held_if_crowded(objects, name, around, backend.now()))
     say(f"Submitted training job {backend.namespace}/{name}.")
     return name
 
 
-async def _complete(backend: Backend, attempt: Attempt, prepare: Prepare) -> None:
-    """The earlier try may have been killed between two creates."""
+async def _complete(backend: Backend, attempt: Attempt, prepare: Prepare) -> bool:
+    """The earlier try may have been killed between two creates. False if the task now asks for other objects."""
     leader = attempt.leader
     has_run = leader.attempt > 1 or leader.ending or leader.seen.past_gate or any(p.at_gate_since for p in attempt.pods)
     if has_run or await backend.objects(leader):
-        return
+        return True
     first, *owned = render(await prepare(), leader.job, backend.namespace, backend.now())
     planned = {(kind, name) for _, kind, name in attempt.record.objects}
-    missing = [each for each in owned if (each["kind"], each["metadata"]["name"]) in planned]
+    if planned != {(each["kind"], each["metadata"]["name"]) for each in owned}:
+        return False
     hold = hold_patch(leader.held_until) if leader.held_until else {}
-    await _create(backend, [first, *with_jobs_patched(missing, hold)])
+    await _create(backend, [first, *with_jobs_patched(owned, hold)])
+    return True
 
 
 async def _create(backend: Backend, objects: list[Manifest]) -> None:

@@ -133,6 +133,11 @@ def spans_of(ranks: set[int]) -> str:
     return ",".join(f"{first}-{last}" for first, last in zip(firsts, lasts, strict=True))
 
 
+def is_handed_on(kind: str, name: str, attempt: str) -> bool:
+    """Whether an object of that attempt serves the whole job, as its Secret and the parts of its workdir do."""
+    return kind == "Secret" or (kind == "ConfigMap" and name != attempt)
+
+
 def secret_key(variable: str) -> str:
     """Where the job's Secret holds that variable's value."""
     return f"env-{variable}"

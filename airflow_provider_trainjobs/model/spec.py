@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, InstanceOf, ValidationError, field_validator, model_validator
 
 from airflow_provider_trainjobs.model import fields as f
 from airflow_provider_trainjobs.model.merging import layered
 from airflow_provider_trainjobs.model.metric_patterns import MetricPatterns
 from airflow_provider_trainjobs.model.quantities import amount, readable
+from airflow_provider_trainjobs.model.workdir import Workdir
 
 TRAINER = "trainer"
 WORKER = "worker"
@@ -141,6 +142,7 @@ class JobSpec(PodShape):
     roles: dict[f.RoleName, RoleSpec] = {}
     secret_env: dict[f.VariableName, SecretSource] = {}
     files: dict[f.FileName, bytes] = {}
+    workdir: InstanceOf[Workdir] | None = None
     image_pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = None
     image_pull_secrets: f.ObjectNames = ()
     service_account_name: f.ObjectName | None = None

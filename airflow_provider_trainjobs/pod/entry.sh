@@ -85,9 +85,15 @@ if [ "$1" = gate ]; then
 fi
 shift
 echo trainjob-log/1 # a log that lacks this line has lost its beginning
+. "$tj_config/settings-$TRAINJOB_ROLE.sh"
+tj_provide_home
+if [ -e "$tj_config/workdir.sh" ]; then
+  . "$tj_config/workdir.sh"
+  tj_enter_workdir
+  tj_put_workdir_on_the_path
+fi
 . "$tj_config/role-$TRAINJOB_ROLE.sh"
 tj_install_python_hook
-tj_provide_home
 tj_before_gate
 tj_gate
 tj_export

@@ -44,6 +44,8 @@ def main() -> None:
     values: Any = importlib.import_module("function_values")
     sys.path[0] = os.environ["TRAINJOB_FILES_DIR"]
     module = sys.modules[DAG_MODULE] = types.ModuleType(DAG_MODULE)
+    if "TRAINJOB_RAY_NODES" in os.environ:  # Ray's workers cannot import this module, so its functions travel whole.
+        importlib.import_module("ray.cloudpickle").register_pickle_by_value(module)
     _show_in_tracebacks(call)
     decode = functools.partial(values.decode, find_class=_find_class)
     try:

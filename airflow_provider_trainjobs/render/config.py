@@ -43,8 +43,10 @@ def config_content(spec: JobSpec, plan: Plan, layout: Layout) -> dict[str, Any]:
         **plan.scripts,
         "hostfile": "".join(f"{host} slots={count}\n" for host, count in zip(layout.hosts, slots, strict=True)),
         "job.sh": _job_script(spec, plan, layout),
-        **{f"role-{role.name}.sh": _role_script(spec, plan, role) for role in plan.roles if is_wrapped(role)},
     }
+    for role in filter(is_wrapped, plan.roles):
+        data[f"settings-{role.name}.sh"] = _role_settings(spec, role)
+        data[f"role-{role.name}.sh"] = _role_script(spec, plan, role)
     own = sum(len(text.encode()) for text in data.values())
     size = sum(map(len, spec.files.values()))
     if own + size > MAX_CONFIG_BYTES:
@@ -76,10 +78,15 @@ def _job_script(spec: JobSpec, plan: Plan, layout: Layout) -> str:
     return _assignments(settings)
 
 
+def _role_settings(spec: JobSpec, role: RolePlan) -> str:
+    """What the entry script needs before it reads the framework's hooks, which look at what is installed."""
+    home_is_given = "HOME" in user_variables(spec, role)
+    return _assignments({"tj_home_is_given": int(home_is_given), "tj_sees_stops": int(sees_stops(role))})
+
+
 def _role_script(spec: JobSpec, plan: Plan, role: RolePlan) -> str:
     own = user_variables(spec, role)
     aliases = " ".join(f'"{name}=${alias}"' for name, alias in unshell_names(spec, role).items())
-    settings = {"tj_home_is_given": int("HOME" in own), "tj_sees_stops": int(sees_stops(role)), **role.settings}
     lines = [
         "tj_export() {",
         *exports({name: value for name, value in role.env.items() if name not in own}),
@@ -89,7 +96,7 @@ def _role_script(spec: JobSpec, plan: Plan, role: RolePlan) -> str:
         *([f'tj_exec() {{ exec $tj_setsid "{_ENV_PROGRAM}" -- {aliases} "$@"; }}'] if aliases else []),
         *(f'. "$TRAINJOB_DIR/config/"{quote(name)}' for name in role.hooks),
     ]
-    return _assignments(settings) + "\n".join(lines) + "\n"
+    return _assignments(role.settings) + "\n".join(lines) + "\n"
 
 
 def _thread_limit(role: RolePlan) -> list[str]:

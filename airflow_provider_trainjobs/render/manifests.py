@@ -23,6 +23,7 @@ from airflow_provider_trainjobs.render.next_attempt import remember
 from airflow_provider_trainjobs.render.pod import pod_template
 from airflow_provider_trainjobs.render.pre_stop import sees_stops
 from airflow_provider_trainjobs.render.scheduling import Manifest
+from airflow_provider_trainjobs.render.workdir import workdir_parts
 
 _RBAC = "rbac.authorization.k8s.io"
 _STOPPED_EXIT_CODES = [137, 143]
@@ -62,6 +63,7 @@ def render(submission: Submission, name: str, namespace: str, now: float) -> lis
         *_exec_access(plan, layout, namespace),
         *scheduling.pod_groups(spec, plan.min_nodes or plan.nodes, needs),
         *_secret(submission, name),
+        *(workdir_parts(spec.workdir, name) if spec.workdir else ()),
         patched({"apiVersion": "v1", "kind": "ConfigMap", **config_content(spec, plan, layout)}, remember(jobs)),
     ]
     common = {"metadata": {"name": layout.attempt, "namespace": namespace, "labels": {**spec.labels, **labels}}}

@@ -35,7 +35,8 @@ def remember(jobs: list[Manifest]) -> Manifest:
 def next_attempt(objects: list[Manifest], leader: JobView, ending: Ending, now: float) -> list[Manifest]:
     old, new = (identity.attempt_name(leader.job, leader.attempt + step) for step in (0, 1))
     renamed = json.loads(re.sub(rf"{old}(?!\d)", new, json.dumps(objects)))
-    originals = json.loads(next(each for each in renamed if each["kind"] == "ConfigMap")["data"][_ORIGINALS_KEY])
+    config = next(each for each in renamed if (each["kind"], each["metadata"]["name"]) == ("ConfigMap", new))
+    originals = json.loads(config["data"][_ORIGINALS_KEY])
     copies: list[Manifest] = []
     for stored in renamed:
         copy = {key: value for key, value in stored.items() if key != "status"}
@@ -51,7 +52,7 @@ def next_attempt(objects: list[Manifest], leader: JobView, ending: Ending, now: 
             copy = avoiding(copy, ending.avoided, instead_of=leader.avoided)
             if not copies and leader.takes_turns:
                 copy = patched(copy, reservation_patch(now))
-        elif copy["kind"] == "ConfigMap":
+        elif stored is config:
             copy = patched(copy, {"data": {record.RESUMED_KEY: None}})
         copies.append(copy)
     return copies

@@ -8,12 +8,13 @@ from airflow_provider_trainjobs.model.identity import Owner
 from airflow_provider_trainjobs.model.merging import patched
 from airflow_provider_trainjobs.model.plan import JOB_DIR, Plan, scratch_mount
 from airflow_provider_trainjobs.model.quantities import amount
-from airflow_provider_trainjobs.model.spec import TRAINER, JobSpec, PodShape
+from airflow_provider_trainjobs.model.spec import TRAINER, JobSpec
 from airflow_provider_trainjobs.render import environment
 from airflow_provider_trainjobs.render.config import file_keys
 from airflow_provider_trainjobs.render.environment import ROOT
 from airflow_provider_trainjobs.render.layout import Group, Layout
 from airflow_provider_trainjobs.render.pre_stop import with_pre_stop
+from airflow_provider_trainjobs.render.workdir import workdir_volume
 
 _ENTRY = ["/bin/sh", f"{JOB_DIR}/config/entry.sh"]
 _DEFAULT_SHM = "8Gi"
@@ -63,7 +64,7 @@ def pod_template(spec: JobSpec, plan: Plan, layout: Layout, group: Group, owner:
         "metadata": {"annotations": {record.LEADER: layout.hosts[0], environment.ATTEMPT_NUMBER: "1"}},
         "spec": {"restartPolicy": "Never", "subdomain": layout.attempt},
     }
-    layers = (base, _storage(spec, plan, layout, role.shape), _restricted(spec), role.pod_patch, role.shape.pod_patch)
+    layers = (base, _storage(spec, plan, layout, group), _restricted(spec), role.pod_patch, role.shape.pod_patch)
     for layer in (*layers, own):
         template = patched(template, layer)
     template["spec"] = _completed(template["spec"], spec, plan, group)
@@ -81,7 +82,7 @@ def _command(group: Group) -> dict[str, Any]:
     return {"command": [*_ENTRY, "run"], "args": words}
 
 
-def _storage(spec: JobSpec, plan: Plan, layout: Layout, shape: PodShape) -> dict[str, Any]:
+def _storage(spec: JobSpec, plan: Plan, layout: Layout, group: Group) -> dict[str, Any]:
     peers = {"addresses": record.PEERS, "pods": record.PEER_PODS, "stacks": record.STACKS_REQUEST}
     volumes: dict[str, dict[str, Any]] = {
         "config": {"configMap": {"name": layout.attempt, "defaultMode": 0o555}},
@@ -98,11 +99,13 @@ def _storage(spec: JobSpec, plan: Plan, layout: Layout, shape: PodShape) -> dict
     if spec.files:
         items = [{"key": key, "path": name} for name, key in file_keys(spec).items()]
         volumes["files"] = {"configMap": {"name": layout.attempt, "defaultMode": 0o555, "items": items}}
+    if spec.workdir and group.wrapped:
+        volumes["archive"] = workdir_volume(spec.workdir, layout.job)
     if plan.secret_files:
         items = [{"key": f"file-{name}", "path": name} for name in plan.secret_files]
         volumes["secret"] = {"secret": {"secretName": layout.job, "defaultMode": 0o444, "items": items}}
     mounts = [{"name": f"trainjob-{name}", "mountPath": f"{ROOT}/{name}"} for name in volumes]
-    for position, (path, source) in enumerate(shape.volumes.items()):
+    for position, (path, source) in enumerate(group.roles[0].shape.volumes.items()):
         claim = {"persistentVolumeClaim": {"claimName": source}}
         volumes[f"volume-{position}"] = claim if isinstance(source, str) else source
         mounts.append({"name": f"trainjob-volume-{position}", "mountPath": path})

@@ -10,6 +10,7 @@ from airflow_provider_trainjobs.model.diagnosis import Problem, invalid
 from airflow_provider_trainjobs.model.fields import MAX_NODES
 from airflow_provider_trainjobs.model.plan import Plan, Site
 from airflow_provider_trainjobs.model.spec import JobSpec, problems_of
+from airflow_provider_trainjobs.render.preparation import with_preparation
 
 
 def plan_job(arguments: Mapping[str, Any], site: Site) -> tuple[JobSpec, Plan]:
@@ -34,8 +35,8 @@ def plan_job(arguments: Mapping[str, Any], site: Site) -> tuple[JobSpec, Plan]:
     if spec.node_range[0] != spec.node_range[1] and not framework.elastic:
         raise invalid(f"nodes: {type(framework).__name__} needs a fixed count, not a range")
     try:
-        plan = framework.plan(spec, site)
-        problems += _plan_problems(plan, site)
+        plan = with_preparation(framework.plan(spec, site), spec)
+        problems += _plan_problems(spec, plan, site)
     except ValueError as error:  # a quantity inside pod_patch
         problems.append(f"pod_patch: {error}")
     if problems:
@@ -43,7 +44,7 @@ def plan_job(arguments: Mapping[str, Any], site: Site) -> tuple[JobSpec, Plan]:
     return spec, plan
 
 
-def _plan_problems(plan: Plan, site: Site) -> Iterator[str]:
+def _plan_problems(spec: JobSpec, plan: Plan, site: Site) -> Iterator[str]:
     if plan.nodes > MAX_NODES:
         yield f"roles: {plan.nodes} pods in all is over the limit of {MAX_NODES}"
     if not plan.roles or plan.roles[0].helper:
@@ -56,8 +57,9 @@ def _plan_problems(plan: Plan, site: Site) -> Iterator[str]:
             continue
         if site.local:
             yield f"{field}command: is required on the local backend, which has no image entrypoint to run"
-        elif role.hooks:
+        elif role.hooks or (spec.workdir and (role.slots or not role.helper)):
+            cause = "this framework" if role.hooks else "`workdir`"
             yield (
-                f"{field}command: is required, because this framework prepares the container before it starts; "
+                f"{field}command: is required, because {cause} prepares the container before it starts; "
                 "put the image's entrypoint in `command`"
             )

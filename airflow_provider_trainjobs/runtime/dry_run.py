@@ -10,7 +10,7 @@ import jinja2
 from airflow.sdk import XComArg, get_current_context, macros
 from airflow.sdk.configuration import conf
 
-from airflow_provider_trainjobs.lifecycle.preview import as_yaml, preview
+from airflow_provider_trainjobs.lifecycle.preview import abridged, as_yaml, preview
 from airflow_provider_trainjobs.model.diagnosis import ExplainedError, invalid
 from airflow_provider_trainjobs.model.identity import Owner
 from airflow_provider_trainjobs.model.outcome import Goal
@@ -53,7 +53,9 @@ def dry_run(operator: Any, given: Any) -> list[dict[str, Any]]:
     )
     for note in job.notes:
         task.log.info("Manifest field %s", note)
-    task.log.info("Dry run. The task would submit:\n%s", as_yaml(objects))
+    if workdir := job.arguments.get("workdir"):
+        task.log.info("%s", workdir.summary)
+    task.log.info("Dry run. The task would submit:\n%s", as_yaml(abridged(objects)))
     return objects
 
 

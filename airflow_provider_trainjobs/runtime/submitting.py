@@ -28,6 +28,8 @@ async def submit_job(
 ) -> str:
     async def prepare() -> Submission:
         spec, plan = plan_job(arguments(), backend.site)
+        if spec.workdir:
+            log.info("%s", spec.workdir.summary)
         secrets = await ask(secret_values, spec)
         return Submission(spec, plan, owner, claim.try_number, detached, claim.deadline, secrets, avoided)
 

@@ -106,7 +106,9 @@ class Dependencies:
         imported_from = path.parents[module.count(".") + (path.name == "__init__.py") :][:1]
         is_beside_the_dag = any(folder in self._file.parents[:-1] for folder in imported_from)
         if is_beside_the_dag and package not in self._sent:
-            raise CannotTravelError(f"{name} comes from {package}, beside the DAG file; send that with `files`")
+            raise CannotTravelError(
+                f"{name} comes from {package}, beside the DAG file; send that with `files`, or in `workdir`"
+            )
 
 
 def _imports_by_name(tree: ast.AST) -> dict[str, list[ast.Import | ast.ImportFrom]]:

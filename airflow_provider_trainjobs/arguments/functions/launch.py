@@ -17,7 +17,7 @@ from airflow_provider_trainjobs.model.spec import WORKER
 from airflow_provider_trainjobs.render.validate import plan_job
 
 _PYTHON = "python3"
-_TRAINING_ROLES = (*LEADING_ROLES, LAUNCHER, WORKER)
+_TRAINING_ROLES = (*LEADING_ROLES, LAUNCHER, "head", WORKER)
 
 
 def calling(
@@ -31,7 +31,8 @@ def calling(
         if name in _TRAINING_ROLES and isinstance(role, Mapping) and role.keys() & {"command", "args"}:
             raise invalid(f"roles.{name}.command: would run in place of the function; leave it out")
     own_files = arguments.get("files", {})
-    files = {**own_files, **function_files(function, args, kwargs, own_files)}
+    sent = [*own_files, *(workdir.importable if (workdir := arguments.get("workdir")) else ())]
+    files = {**own_files, **function_files(function, args, kwargs, sent)}
     command = arguments.get("command") or _launcher(arguments)
     return {**arguments, "files": files, "command": command, "args": [f"$(TRAINJOB_FILES_DIR)/{RUNNER}"]}
 
@@ -48,4 +49,4 @@ def _launcher(arguments: Mapping[str, Any]) -> list[str]:
         return [_PYTHON, "-m", "torch.distributed.run"]
     if isinstance(framework, Paddle) and several and framework.mode != "legacy":
         return [_PYTHON, "-m", "paddle.distributed.launch"]
-    return [_PYTHON]
+    return list(getattr(framework, "python", None) or [_PYTHON])

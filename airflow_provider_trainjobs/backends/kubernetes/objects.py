@@ -11,7 +11,7 @@ from airflow_provider_trainjobs.backends.concurrency import together
 from airflow_provider_trainjobs.backends.kubernetes import resources
 from airflow_provider_trainjobs.backends.kubernetes.api import Api, ApiError
 from airflow_provider_trainjobs.backends.views import Metadata, Object
-from airflow_provider_trainjobs.model import identity
+from airflow_provider_trainjobs.model import identity, record
 from airflow_provider_trainjobs.model.diagnosis import Kind, Problem, Trouble
 from airflow_provider_trainjobs.model.snapshot import JobView
 
@@ -33,6 +33,10 @@ _OWNED_KINDS = (
 _DISPENSABLE_KINDS = {"PodDisruptionBudget", "NetworkPolicy"}
 # A RoleBinding is checked against its Role. No pod starts without the ConfigMap, so none starts in a half-made set.
 _STAGES = {"RoleBinding": 1, "ConfigMap": 2}
+
+
+def _is_handed_on(manifest: Manifest, attempt: str) -> bool:
+    return record.is_handed_on(manifest["kind"], manifest["metadata"]["name"], attempt)
 
 
 class Objects:
@@ -57,11 +61,15 @@ class Objects:
         owners = [{"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": uid}]
         owned = [{**each, "metadata": {**each["metadata"], "ownerReferences": owners}} for each in owned]
         for stage in (0, *_STAGES.values()):
-            await together(self._create(each) for each in owned if _STAGES.get(each["kind"], 0) == stage)
+            await together(
+                self._create(each, exists=bool(replacing) and _is_handed_on(each, name))
+                for each in owned
+                if (0 if _is_handed_on(each, name) else _STAGES.get(each["kind"], 0)) == stage
+            )
 
     async def read_family(self, leader: JobView) -> list[Manifest] | None:
         async def read(version: str, kind: str, name: str) -> Manifest | None:
-            if kind != "Secret":
+            if not record.is_handed_on(kind, name, leader.name):
                 return await self._read((version, kind), name)
             metadata = {"name": name, "labels": {identity.JOB_LABEL: leader.job}}
             return {"apiVersion": version, "kind": kind, "metadata": metadata}
@@ -130,10 +138,9 @@ class Objects:
         except ApiError:
             return None
 
-    async def _create(self, manifest: Manifest) -> Metadata:
+    async def _create(self, manifest: Manifest, *, exists: bool = False) -> Metadata:
         kind, metadata = (manifest["apiVersion"], manifest["kind"]), manifest["metadata"]
-        is_handed_on = kind == resources.SECRET and "data" not in manifest
-        if not is_handed_on:
+        if not exists:
             try:
                 params = {"fieldValidation": "Strict"}  # a misspelt field in pod_patch must not vanish
                 body = await self._api.request(
@@ -146,7 +153,7 @@ class Objects:
                     raise Problem(Kind.INVALID, f"The cluster refused the job: {lacking}.") from None
         owners = metadata.get("ownerReferences")
         changes = [{"op": "add", "path": "/metadata/ownerReferences", "value": owners}] if owners else []
-        if owners and is_handed_on:  # Added to the others, so that a late watcher cannot take it from a later attempt.
+        if owners and exists:  # Added to the others, so that a late watcher cannot take it from a later attempt.
             changes = [{"op": "add", "path": "/metadata/ownerReferences/-", "value": owners[0]}]
         try:
             claimed = await self._claim(kind, metadata["name"], metadata["labels"][identity.JOB_LABEL], changes)

@@ -92,7 +92,7 @@ class LocalBackend(Backend):
             stored = [patched(each, {"metadata": {"uid": str(uuid.uuid4()), **stamps}, **changes}) for each in objects]
             draft = self._folder / f".{uuid.uuid4()}"
             draft.mkdir(parents=True)
-            store.write(draft / store.OBJECTS, stored)
+            store.write_objects(draft, stored)
             store.name_supervisor(draft, psutil.Process())
             folder = draft.rename(self._folder / name)
             self._start_supervisor(folder, objects[0])
@@ -110,8 +110,7 @@ class LocalBackend(Backend):
         store.name_supervisor(folder, process)
 
     async def objects(self, leader: JobView) -> list[Manifest] | None:
-        objects: list[Manifest] | None = store.read(self._folder / leader.name / store.OBJECTS)
-        return objects
+        return store.read_objects(self._folder / leader.name)
 
     async def secret_data(self, leader: JobView) -> Mapping[str, str]:
         return next((each["data"] for each in await self.objects(leader) or () if each["kind"] == "Secret"), {})

@@ -25,7 +25,7 @@ def timestamp() -> str:
 
 
 class Node:
-    def __init__(self, folder: Path, job: Any, index: int, by_kind: dict[str, Any], nodes: int) -> None:
+    def __init__(self, folder: Path, job: Any, index: int, objects: list[Any], nodes: int) -> None:
         template = job["spec"]["template"]
         self._grace_seconds = template["spec"]["terminationGracePeriodSeconds"]
         self._folder = folder / f"{job['metadata']['name']}-{index}"
@@ -41,9 +41,11 @@ class Node:
                 "batch.kubernetes.io/job-completion-index": str(index),
             },
         }
-        self._lay_out_volumes(template["spec"]["volumes"], by_kind, nodes)
+        secret: Any = next((each for each in objects if each["kind"] == "Secret"), {})
+        config_maps = {each["metadata"]["name"]: each for each in objects if each["kind"] == "ConfigMap"}
+        self._lay_out_volumes(template["spec"]["volumes"], config_maps, secret, nodes)
         container = template["spec"]["containers"][0]
-        env = self._environment(container["env"], by_kind)
+        env = self._environment(container["env"], secret)
         self._process = subprocess.Popen(
             [_expanded(word, env) for word in (*container["command"], *container["args"])],
             env={**{name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}, **env},
@@ -115,26 +117,25 @@ class Node:
                 log.write(f"{timestamp()} ".encode() * at_line_start + piece)
                 at_line_start = piece.endswith(b"\n")
 
-    def _lay_out_volumes(self, volumes: list[Any], by_kind: dict[str, Any], nodes: int) -> None:
+    def _lay_out_volumes(self, volumes: list[Any], config_maps: dict[str, Any], secret: Any, nodes: int) -> None:
         for name in ("scratch", "peers", "files"):
             (self._folder / name).mkdir(parents=True)
         (self._folder / "peers" / "addresses").write_text(" ".join([_LOOPBACK] * nodes))
         (self._folder / "log").touch()
-        config = by_kind["ConfigMap"]
-        encoded = {**config.get("binaryData", {}), **by_kind.get("Secret", {}).get("data", {})}
-        content = {key: base64.b64decode(value) for key, value in encoded.items()}
-        content |= {key: text.encode() for key, text in config["data"].items()}
         for volume in volumes:
             name = volume["name"].removeprefix("trainjob-")
-            if name in ("config", "files", "secret"):
-                whole = [{"key": key, "path": key} for key in config["data"]]
-                for item in (volume.get("configMap") or volume["secret"]).get("items", whole):
+            if name not in ("config", "files", "secret", "archive"):
+                continue
+            for source in volume["projected"]["sources"] if "projected" in volume else [volume]:
+                selection = source.get("configMap") or source["secret"]
+                content = _content(config_maps[selection["name"]] if "configMap" in source else secret)
+                for item in selection.get("items") or [{"key": key, "path": key} for key in content]:
                     path = self._folder / name / item["path"]
                     path.parent.mkdir(parents=True, exist_ok=True)
                     path.write_bytes(content[item["key"]])
                     path.chmod(0o700)
 
-    def _environment(self, entries: list[Any], by_kind: dict[str, Any]) -> dict[str, str]:
+    def _environment(self, entries: list[Any], secret: Any) -> dict[str, str]:
         own = {
             "HOSTNAME": self._folder.name,
             "TRAINJOB_DIR": str(self._folder),
@@ -151,12 +152,22 @@ class Node:
             if entry["name"] in own:
                 continue
             if "secretKeyRef" in source:
-                env[entry["name"]] = base64.b64decode(by_kind["Secret"]["data"][source["secretKeyRef"]["key"]]).decode()
+                env[entry["name"]] = _content(secret)[source["secretKeyRef"]["key"]].decode()
             elif source:
                 env[entry["name"]] = fields.get(source.get("fieldRef", {}).get("fieldPath", ""), "")
             else:
                 env[entry["name"]] = _expanded(entry.get("value", ""), env)
         return env
+
+
+def _content(stored: Any) -> dict[str, bytes]:
+    """Of a ConfigMap or a Secret."""
+    text, encoded = stored.get("data", {}), stored.get("binaryData", {})
+    if stored["kind"] == "Secret":
+        text, encoded = {}, text
+    return {key: value.encode() for key, value in text.items()} | {
+        key: base64.b64decode(value) for key, value in encoded.items()
+    }
 
 
 def _expanded(text: str, env: dict[str, str]) -> str:

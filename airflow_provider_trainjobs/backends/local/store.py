@@ -13,6 +13,7 @@ from typing import Any
 import psutil
 
 OBJECTS = "objects.json"  # written by the backend
+WORKDIR = "workdir.json"  # Its ConfigMaps are kept apart, because the other objects are read at every poll.
 STATUS = "status.json"  # written by the supervisor
 SUPERVISOR = "supervisor.json"  # The process that runs the attempt, for as long as it does.
 DELETED = "deleted"
@@ -25,6 +26,16 @@ def root_folder() -> Path:
     if root.lstat().st_uid != os.getuid():  # its content is executed, and holds secrets
         raise PermissionError(f"{root} belongs to another user; set TRAINJOBS_LOCAL_DIR")
     return root
+
+
+def write_objects(folder: Path, objects: list[Any]) -> None:
+    write(folder / WORKDIR, [each for each in objects if each.get("immutable")])
+    write(folder / OBJECTS, [each for each in objects if not each.get("immutable")])
+
+
+def read_objects(folder: Path) -> list[Any] | None:
+    objects = read(folder / OBJECTS)
+    return [*objects, *(read(folder / WORKDIR) or ())] if objects else None
 
 
 def name_supervisor(folder: Path, process: psutil.Process) -> None:

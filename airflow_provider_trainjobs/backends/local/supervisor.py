@@ -12,13 +12,12 @@ from airflow_provider_trainjobs.backends.local.node import Node
 
 
 def supervise(folder: Path, deciding_ranks: list[int]) -> None:
-    objects = store.read(folder / store.OBJECTS)
-    by_kind = {each["kind"]: each for each in objects}
+    objects = store.read_objects(folder) or []
     jobs = [each for each in objects if each["kind"] == "Job"]
     count = sum(job["spec"]["completions"] for job in jobs)
     signals: list[int] = []
     signal.signal(signal.SIGTERM, lambda number, _: signals.append(number))
-    nodes = [Node(folder, job, index, by_kind, count) for job in jobs for index in range(job["spec"]["completions"])]
+    nodes = [Node(folder, job, index, objects, count) for job in jobs for index in range(job["spec"]["completions"])]
     deciding = [nodes[rank] for rank in deciding_ranks]
     failure, written = "", None
     while True:
