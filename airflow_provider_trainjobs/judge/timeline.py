@@ -1,30 +1,17 @@
-"""Keeps a job's history up to date: phases of its nodes, reported numbers and accounting."""
+"""Keeps a job's history up to date: phases of its nodes, and accounting."""
 
-import json
-import math
 from copy import copy
 
 from airflow_provider_trainjobs.judge import goodput
 from airflow_provider_trainjobs.judge.endings import ended_at
 from airflow_provider_trainjobs.judge.termination_message import termination_of
 from airflow_provider_trainjobs.model.diagnosis import Diagnosis
-from airflow_provider_trainjobs.model.history import (
-    AttemptHistory,
-    History,
-    NodeHistory,
-    Progress,
-    Series,
-    State,
-)
+from airflow_provider_trainjobs.model.history import AttemptHistory, History, NodeHistory, State
 from airflow_provider_trainjobs.model.outcome import Outcome
 from airflow_provider_trainjobs.model.snapshot import Attempt
 
-METRICS_MARKER = "TRAINJOB_METRICS "
-MAX_POINTS = 200
-MAX_SERIES = 16
 MAX_NODE_ROWS = 4096  # over all attempts; the oldest lose theirs first
 MAX_ATTEMPTS = 50
-_DECODER = json.JSONDecoder(parse_int=float)
 _TIMED_STATES = (State.QUEUED, State.STARTING, State.TRAINING, State.RESTARTING)
 
 
@@ -89,36 +76,6 @@ def end_attempt(history: History, now: float, diagnosis: Diagnosis | None = None
     return True
 
 
-def report(history: History, line: str, now: float) -> bool:
-    """Takes the numbers from a `TRAINJOB_METRICS {...}` line."""
-    _, found, text = line.partition(METRICS_MARKER)
-    try:
-        values = _DECODER.raw_decode(text.lstrip())[0] if found else None
-    except ValueError, RecursionError:
-        return False
-    if not isinstance(values, dict):
-        return False
-    # A name with half a surrogate pair could not be saved.
-    numbers = {name[:64]: value for name, value in values.items() if type(value) is float and name.isprintable()}
-    if not numbers:
-        return False
-    if history.attempts and math.isfinite(numbers.get("step", math.nan)):
-        goodput.note_step(history.attempts[-1], numbers["step"], now, is_elastic=history.is_elastic)
-    step = _note_progress(history, numbers.pop("step", math.nan), numbers.pop("total_steps", math.nan), now)
-    for name, value in numbers.items():
-        if name in history.metrics or len(history.metrics) < MAX_SERIES:
-            _add_point(history.metrics.setdefault(name, Series()), step, value)
-    return True
-
-
-def newly_not_finite(history: History) -> dict[str, float]:
-    """Each name comes once, however often its number goes back and forth."""
-    found = {name: step for name, step in history.not_finite_since.items() if not history.metrics[name].was_not_finite}
-    for name in found:
-        history.metrics[name].was_not_finite = True
-    return found
-
-
 def summary(outcome: Outcome) -> list[str]:
     if not (books := outcome.accounting):
         return []
@@ -148,19 +105,6 @@ def _begin_attempt(history: History, number: int, now: float) -> None:
             earlier.nodes = []
 
 
-def _note_progress(history: History, step: float, total_steps: float, now: float) -> float:
-    """Returns the report's step. What the report did not give is NaN."""
-    before = history.progress or Progress(0, None, now, 0, now, counted=True)
-    counted = before.counted and not math.isfinite(step)
-    if not math.isfinite(step):
-        step = before.step + counted
-    total = total_steps if 0 < total_steps < math.inf else before.total_steps
-    going_on = history.progress and step >= before.step and before.first_at >= attempt_began(history)
-    first = (before.first_step, before.first_at) if going_on and counted == before.counted else (step, now)
-    history.progress = Progress(step, total, now, *first, counted)
-    return step
-
-
 def attempt_began(history: History) -> float:
     return (history.attempts[-2].ended_at or 0) if len(history.attempts) > 1 else 0
 
@@ -169,19 +113,3 @@ def _book(history: History, row: NodeHistory, now: float) -> None:
     training, waiting = row.gpu_seconds(now)
     history.accounting.gpu_seconds_training += training
     history.accounting.gpu_seconds_waiting += waiting
-
-
-def _add_point(series: Series, step: float, value: float) -> None:
-    if series.last and step <= series.last[0]:  # a restart went back to a checkpoint
-        series.points = [point for point in series.points if point[0] < step]
-        series.last = series.points[-1] if series.points else None
-    if not math.isfinite(value):
-        series.not_finite_since = step if series.not_finite_since is None else min(step, series.not_finite_since)
-        return
-    series.not_finite_since = None
-    if series.reports % series.stride == 0:
-        series.points.append((step, value))
-    if len(series.points) > MAX_POINTS:
-        series.points, series.stride = series.points[::2], series.stride * 2
-    series.reports += 1
-    series.last = (step, value)

@@ -128,7 +128,7 @@ class HistoryKeeper:
     def cursor(self, pod_uid: str) -> str:
         return self.history.log_cursors.get(pod_uid, "")
 
-    def output(self, pod: PodView, stamp: str, text: str, *, shown: bool, reports: bool) -> None:
+    def output(self, pod: PodView, stamp: str, text: str, *, shown: bool) -> None:
         history, at = self.history, seconds_of(stamp)
         if shown:
             self.say(f"[node {pod.rank}] {text}")
@@ -137,10 +137,6 @@ class HistoryKeeper:
             self._said_of_this_silence.clear()
             self.on_change_of_pace()
         silence.note_output(history.pace, at)
-        if reports and timeline.METRICS_MARKER in text:
-            timeline.report(history, text, at)
-            for name, step in timeline.newly_not_finite(history).items():
-                self.say(f"Job {history.job}: {name} is not finite at step {step:.12g}. The job runs on.")
         self.mark(pod, stamp)
 
     def mark(self, pod: PodView, stamp: str, *, steps_stopped: bool = False) -> None:

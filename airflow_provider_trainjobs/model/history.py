@@ -110,6 +110,7 @@ class Series(Struct):
     reports: int = 0
     not_finite_since: float | None = None  # the step from which every report was NaN or infinite
     was_not_finite: bool = False
+    from_library: bool = False  # The Python hook took it from Trainer or Lightning, and the script did not print it.
 
 
 class Progress(Struct):
@@ -139,11 +140,19 @@ class History(Struct, kw_only=True):
     attempts: list[AttemptHistory] = []
     accounting: Accounting
     metrics: dict[str, Series] = {}
-    progress: Progress | None = None
+    progress: Progress | None = None  # By what the script printed.
+    library_progress: Progress | None = None  # By Trainer or Lightning, whose steps the script may not count by.
+    mentioned: list[str] = []  # What the task log has been told about numbers that could not be read.
     diagnosis: Diagnosis | None = None
     pace: Pace = field(default_factory=Pace)
     notice: Diagnosis | None = None  # Where the ranks of a silent job are. It is no verdict.
     log_cursors: dict[str, str] = {}  # pod uid to the timestamp of its last line that was passed on
+
+    @property
+    def leading_progress(self) -> Progress | None:
+        """The script's stands only if it has a total or no rival, since it may count epochs or mere lines."""
+        has_total = self.progress and self.progress.total_steps
+        return self.progress if has_total else self.library_progress or self.progress
 
     @property
     def last_metrics(self) -> dict[str, float]:

@@ -2,7 +2,7 @@
 
 from importlib.resources import files
 
-PYTHON_HOOK = ("sitecustomize.py", "trainjob_hook.py", "trainjob_stacks.py")
+PYTHON_HOOK = ("sitecustomize.py", "trainjob_hook.py", "trainjob_stacks.py", "trainjob_curves.py")
 
 
 def scripts(*names: str) -> dict[str, str]:

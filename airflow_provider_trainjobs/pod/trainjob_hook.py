@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from types import TracebackType
     from typing import Any
 
+    from airflow_provider_trainjobs.pod.trainjob_curves import Curves
     from airflow_provider_trainjobs.pod.trainjob_stacks import Sampler
 
 _SIGTERM = 15
@@ -25,16 +26,21 @@ _MPI_VARIABLES = (
 _folder = ""
 
 
-def install(folder: str, sampler_class: "type[Sampler]") -> None:
+def install(folder: str, sampler_class: "type[Sampler]", curves_class: "type[Curves]") -> None:
     global _folder
     _folder, sampler = folder, sampler_class(folder, _built_in)
+    curves = curves_class(_built_in("time").monotonic)
     callbacks: dict[str, Callable[[Any], None]] = {
         "torch.distributed.distributed_c10d": lambda module: _note_groups(module, sampler),
         "torch.optim.optimizer": lambda module: _note_steps(module, sampler),
         "torch.distributed.elastic.multiprocessing.subprocess_handler.subprocess_handler": _spare_loader_workers,
         "lightning.fabric.plugins.environments.lightning": _let_lightning_start_processes,
         "lightning_fabric.plugins.environments.lightning": _let_lightning_start_processes,
+        "transformers.trainer_callback": curves.watch_trainer,
     }
+    for package in ("lightning.pytorch", "pytorch_lightning"):
+        callbacks[f"{package}.trainer.connectors.logger_connector.logger_connector"] = curves.watch_lightning
+        callbacks[f"{package}.callbacks.lr_monitor"] = curves.watch_lightnings_rates
     exit_tasks = [sampler.stop, *([_noter_of_the_end(sampler)] if _is_first("TRAINJOB_PYTHON_PID") else [])]
 
     def register_exit_tasks() -> None:

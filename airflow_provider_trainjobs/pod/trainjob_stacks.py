@@ -27,6 +27,7 @@ _NOT_RANKS = (
     "/compile_worker/",
     "/xgboost_tracker.py",
 )
+_FORK_WARNING = "This process (pid={}) is multi-threaded, use of {}() may lead to deadlocks in the child."
 _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "HOROVOD_RANK", "RANK", "PADDLE_TRAINER_ID", "JAX_PROCESS_ID")
 
 
@@ -34,7 +35,7 @@ class Sampler:
     def __init__(self, folder: str, built_in: "Callable[[str], Any]") -> None:
         self._folder, self._stopping = folder + "/stacks", os.path.dirname(folder) + "/stopping"
         self._faulthandler, self._signal, self._thread = map(built_in, ("faulthandler", "_signal", "_thread"))
-        self._time = built_in("time")
+        self._time, self._warnings = built_in("time"), built_in("_warnings")
         self._pid = 0
         self._stepped_at = self._step_seconds = 0.0
         self._rank_in_group: int | None = None
@@ -46,6 +47,8 @@ class Sampler:
         signal, is_forked = self._signal, bool(self._pid)
         if not is_forked:
             signal.signal(_SIGNAL, signal.getsignal(_SIGNAL))  # This raises in a subinterpreter, which gets no thread.
+            if sys.hexversion >= 0x030C0000:  # Its releases count the threads at different moments.
+                os.register_at_fork(before=self._excuse_thread, after_in_parent=self._excuse_thread)
         self._pid, self._main_thread = os.getpid(), self._thread.get_ident()
         self._wake, self._done = self._thread.allocate_lock(), self._thread.allocate_lock()
         self._wake.acquire()
@@ -74,6 +77,20 @@ class Sampler:
     def note_group(self, rank: int) -> None:
         self._rank_in_group = rank
         self.start()
+
+    def _excuse_thread(self) -> None:
+        """Python is about to warn of a fork among threads. That is left out if ours is the only other one."""
+        try:
+            filters = getattr(sys.modules.get("warnings"), "filters", self._warnings.filters)
+            is_the_cause = self._pid == os.getpid() and self._done.locked() and len(os.listdir("/proc/self/task")) == 2
+            for call in ("fork", "forkpty"):
+                excuse = ("ignore", _FORK_WARNING.format(os.getpid(), call), DeprecationWarning, None, 0)
+                if excuse in filters:
+                    filters.remove(excuse)
+                if is_the_cause:
+                    filters.insert(0, excuse)
+        except (OSError, ValueError):  # The system has no /proc, or another thread is changing the filters.
+            return
 
     def _run(self) -> None:
         try:

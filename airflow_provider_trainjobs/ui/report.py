@@ -86,7 +86,7 @@ def _status(history: History, task: TaskTry, *, followed: bool) -> dict[str, str
 
 
 def _progress(history: History, until: float, live: bool) -> dict[str, Any] | None:
-    if not (progress := history.progress):
+    if not (progress := history.leading_progress):
         return None
     current = live and history.state is State.TRAINING and progress.at >= timeline.attempt_began(history)
     return {

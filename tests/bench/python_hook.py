@@ -17,7 +17,7 @@ print(min(timeit.repeat(optimizer.step, number=5000, repeat=10)) / 5000 * 1e6)
 def cost(bench):
     folder = bench.folder / "scratch" / "python"
     (folder / "stacks").mkdir(parents=True)
-    for name, text in pod.scripts("sitecustomize.py", "trainjob_hook.py", "trainjob_stacks.py").items():
+    for name, text in pod.scripts(*pod.PYTHON_HOOK).items():
         (folder / name).write_text(text)
 
     def run(script, env):

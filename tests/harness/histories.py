@@ -3,7 +3,7 @@
 import math
 import random
 
-from airflow_provider_trainjobs.judge import timeline
+from airflow_provider_trainjobs.judge import curves, timeline
 from airflow_provider_trainjobs.model.diagnosis import Diagnosis, Kind
 from airflow_provider_trainjobs.model.history import Accounting, AttemptHistory, History, NodeHistory, State
 
@@ -29,8 +29,7 @@ def large_history(began, nodes=1024):
         for second in range(430, 3560):
             step = index * 3000 + second
             loss = 2 + 9 * math.exp(-step / 1200) + chance.gauss(0, 0.1)
-            line = f'TRAINJOB_METRICS {{"step": {step}, "total_steps": 20000, "loss": {loss}}}'
-            timeline.report(history, line, start + second)
+            curves.report(history, {"step": step, "total_steps": 20000, "loss": loss}, start + second)
         timeline.end_attempt(history, start + 3600, diagnosis, restarted=diagnosis is preempted)
     history.state, history.diagnosis, history.updated_at = State.FAILED, failed, history.attempts[-1].ended_at
     return history

@@ -32,8 +32,21 @@ def test_marks_are_taken_out_and_the_words_before_them_stay():
     assert shown(*lines) == ["", "100%", "no newline"]
 
 
+def test_the_hooks_reports_leave_the_log_as_it_would_have_been():
+    report = 'trainjob-curves/1 {"loss": 0.5}'
+    before = [
+        "",
+        "\r 50%|##  |",
+        "[default0]:",
+        "[1,0]<stderr>:",
+        "\x1b[36m(RayTrainWorker pid=7)\x1b[0m ",
+        "Saving...",
+    ]
+    assert shown(*(text + report for text in before)) == ["Saving..."]
+
+
 def test_text_that_resembles_a_mark_stays_text():
-    lines = ["see trainjob-log/1", "trainjob-end/1 is a mark", "trainjob-result/1 holds hex"]
+    lines = ["see trainjob-log/1", "trainjob-end/1 is a mark", "trainjob-result/1 holds hex", "trainjob-curves/1 {"]
     assert shown(*lines) == lines
 
 

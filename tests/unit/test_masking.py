@@ -93,9 +93,7 @@ REPORTS = {
     "a line": lambda keeper: keeper.say(SECRET),
     "trouble": lambda keeper: keeper.mention(f"The webhook refuses {SECRET}."),
     "a state's detail": lambda keeper: keeper.enter(State.STARTING, f"cannot mount {SECRET}", 10),
-    "a node's output": lambda keeper: keeper.output(
-        training(0), "2026-01-01T00:00:00Z", SECRET, shown=True, reports=True
-    ),
+    "a node's output": lambda keeper: keeper.output(training(0), "2026-01-01T00:00:00Z", SECRET, shown=True),
     "a restart": lambda keeper: keeper.restarting(RESTART, 3, 10),
     "another watcher's restart": lambda keeper: keeper.observe(SECOND_ATTEMPT, 10),
     "a failure": lambda keeper: keeper.end(QUOTING, 10),

@@ -1,6 +1,8 @@
 """The hook in real Python processes. TRAINJOBS_TEST_PYTHONS may name further interpreters, separated by colons."""
 
+import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -23,7 +25,7 @@ OBSERVE = """
 def hook(tmp_path):
     folder = tmp_path / "scratch" / "python"
     (folder / "stacks").mkdir(parents=True)
-    for name, text in pod.scripts("sitecustomize.py", "trainjob_hook.py", "trainjob_stacks.py").items():
+    for name, text in pod.scripts(*pod.PYTHON_HOOK).items():
         (folder / name).write_text(text)
     return folder
 
@@ -55,11 +57,19 @@ def test_a_folder_that_has_gone_or_a_broken_hook_changes_nothing(hook, python):
     assert run("print('ran')", hook, python=python) == (0, "ran\n", "")
 
 
-def test_a_library_of_another_shape_is_imported_as_it_is(hook, tmp_path):
-    package = tmp_path / "image" / "torch" / "optim"
-    package.mkdir(parents=True)
-    (package / "optimizer.py").write_text("VALUE = 1")
-    script = "import torch.optim.optimizer as module; print(module.VALUE, vars(module.__loader__).keys())"
+@pytest.mark.parametrize(
+    "name",
+    [
+        "torch.optim.optimizer",
+        "transformers.trainer_callback",
+        "pytorch_lightning.trainer.connectors.logger_connector.logger_connector",
+    ],
+)
+def test_a_library_of_another_shape_is_imported_as_it_is(hook, tmp_path, name):
+    path = tmp_path / "image" / f"{name.replace('.', '/')}.py"
+    path.parent.mkdir(parents=True)
+    path.write_text("VALUE = 1")
+    script = f"import {name} as module; print(module.VALUE, vars(module.__loader__).keys())"
     assert run(script, hook, tmp_path / "image") == run(script, tmp_path / "image")
 
 
@@ -144,3 +154,92 @@ def test_a_launcher_that_is_slow_to_show_as_one_leaves_no_stack(hook):
             sys.argv[0] = "/lib/torch/distributed/run.py"
     """
     assert run("import signal; signal.alarm(20)\n" + textwrap.dedent(script), hook) == (0, "", "")
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+@pytest.mark.parametrize("first", ["", "import warnings; warnings.simplefilter('error')"])
+def test_a_fork_warns_only_of_the_programs_own_threads(hook, python, first):
+    script = f"""
+        {first}
+        import os, sys, threading
+
+        def fork():
+            os.wait() if os.fork() else os._exit(0)
+
+        fork()
+        print("With a thread:", file=sys.stderr)
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
+        fork()
+    """
+    with_hook, without = (re.sub(r"pid=\d+", "", run(script, *each, python=python)[2]) for each in ([hook], []))
+    assert with_hook == without
+    assert with_hook.startswith("With a thread:")
+
+
+# Enough of Trainer for the Pythons that it does not support. tests/e2e/test_curves.py runs the real one.
+FLOW = """
+import functools, json
+
+class DefaultFlowCallback:
+    def on_step_end(self, args, state, control, **kwargs):
+        return control
+
+    on_log = on_train_end = on_step_end
+"""
+STEPS = """
+    from types import SimpleNamespace
+    from transformers.trainer_callback import DefaultFlowCallback
+
+    flow, state = DefaultFlowCallback(), SimpleNamespace(is_world_process_zero=True, max_steps={last})
+    for state.global_step in range({first}, {last} + 1):
+        assert flow.on_step_end(None, state, "control") == "control"
+        assert flow.on_log(None, state, "control", logs={logs}) == "control"
+    flow.on_train_end(None, state, "control")
+"""
+
+
+@pytest.fixture
+def trainer(tmp_path):
+    (tmp_path / "image/transformers").mkdir(parents=True)
+    (tmp_path / "image/transformers/trainer_callback.py").write_text(FLOW)
+    return tmp_path / "image"
+
+
+def reports_in(text):
+    return [json.loads(line.removeprefix("trainjob-curves/1 ")) for line in text.splitlines()]
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+def test_a_flood_of_logged_numbers_is_thinned_and_keeps_its_last(hook, trainer, python):
+    script = STEPS.format(first=101, last=20_000, logs='{"loss": 1 / state.global_step, "name": "x", "done": True}')
+    code, output, errors = run(script, hook, trainer, python=python)
+    reports = reports_in(errors)
+    assert (code, output) == (0, "")
+    assert [each["step"] for each in reports if "loss" not in each][:2] == [101, 102]
+    assert [each for each in reports if "loss" in each][-1] == {
+        "loss": 1 / 20_000,
+        "step": 20_000,
+        "total_steps": 20_000,
+    }
+    assert len(reports) < 2000
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+@pytest.mark.parametrize(
+    ("before", "logs"),
+    [
+        ("", "None"),
+        ("", "{1: object()}"),
+        ("import sys; sys.stderr.close()", "{'loss': 1}"),
+        ("import os; os.close(2)", "{'loss': 1}"),
+    ],
+)
+def test_numbers_that_cannot_be_passed_on_do_not_disturb_the_training(hook, trainer, python, before, logs):
+    script = f"    {before}{STEPS.format(first=1, last=3, logs=logs)}    print('trained')"
+    assert run(script, hook, trainer, python=python)[:2] == (0, "trained\n")
+
+
+def test_a_tensor_on_an_accelerator_is_not_read(hook, trainer):
+    tensors = "{name: SimpleNamespace(shape=(), is_cpu=name == 'cpu', item=lambda: 2) for name in ('cpu', 'cuda')}"
+    reports = reports_in(run(STEPS.format(first=1, last=1, logs=tensors), hook, trainer)[2])
+    assert {name for each in reports for name in each} == {"cpu", "step", "total_steps"}

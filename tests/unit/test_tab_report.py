@@ -6,7 +6,7 @@ import sys
 import msgspec
 import pytest
 
-from airflow_provider_trainjobs.judge import timeline
+from airflow_provider_trainjobs.judge import curves
 from airflow_provider_trainjobs.model.history import Accounting, AttemptHistory, History, NodeHistory, State
 from airflow_provider_trainjobs.ui.nodes import PAGE_NODES, NodeChoice
 from airflow_provider_trainjobs.ui.report import TaskTry, describe
@@ -22,8 +22,8 @@ def training():
     node = NodeHistory(0, "node", "pod", "host", 8, 100, 110, 120, 130)
     history = History(job="a/b", state=State.TRAINING, updated_at=130, accounting=Accounting())
     history.attempts = [AttemptHistory(1, [node])]
-    timeline.report(history, 'TRAINJOB_METRICS {"step": 0, "total_steps": 100}', 130)
-    timeline.report(history, 'TRAINJOB_METRICS {"step": 20}', 150)
+    curves.report(history, {"step": 0, "total_steps": 100}, 130)
+    curves.report(history, {"step": 20}, 150)
     return history
 
 

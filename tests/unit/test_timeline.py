@@ -1,12 +1,11 @@
 """What goes into a history: reported numbers, and the accounting over attempts."""
 
-import json
 from types import SimpleNamespace
 
 import msgspec
 import pytest
 
-from airflow_provider_trainjobs.judge import timeline
+from airflow_provider_trainjobs.judge import curves, timeline
 from airflow_provider_trainjobs.judge.goodput import goodput
 from airflow_provider_trainjobs.model.diagnosis import Diagnosis, Kind
 from airflow_provider_trainjobs.model.history import Accounting, History, State
@@ -20,7 +19,12 @@ def history():
 
 
 def report(history, at=0, **values):
-    return timeline.report(history, f"TRAINJOB_METRICS {json.dumps(values)}", at)
+    curves.report(history, values, at)
+
+
+def log(history, at=0, **values):
+    """As Trainer or Lightning does."""
+    curves.report(history, values, at, from_library=True)
 
 
 def attempt(number, at, nodes=2, name="pod", **fields):
@@ -32,38 +36,18 @@ def attempt(number, at, nodes=2, name="pod", **fields):
     return SimpleNamespace(leader=leader, record=record, members=pods, pods=list(pods.values()))
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
-        'TRAINJOB_METRICS {"step": 2, "loss": 0.5}',
-        '[1,0]<stdout>: 12:00 INFO TRAINJOB_METRICS   {"step":2,"loss":5e-1}\x1b[0m\r',
-        'TRAINJOB_METRICS {"step": 2, "loss": 0.5, "name": "x", "done": true, "list": [1], "\\ud800": 1}',
-    ],
-)
-def test_a_report_is_read_amid_other_text(history, line):
-    assert timeline.report(history, line, 0)
-    saved = msgspec.json.decode(msgspec.json.encode(history), type=History)
-    assert (saved.progress.step, saved.last_metrics) == (2, {"loss": 0.5})
-
-
-@pytest.mark.parametrize("text", ["", "{", "[1]", "{}", "{'loss': 1}", '{"loss": "1"}', "[" * 100_000], ids=len)
-def test_anything_else_changes_nothing(history, text):
-    assert not timeline.report(history, f"TRAINJOB_METRICS {text}", 0)
-    assert (history.progress, history.metrics) == (None, {})
-
-
 def test_a_long_curve_is_thinned_evenly_and_keeps_both_ends(history):
     for step in range(1, 10_001):
         report(history, step=step, loss=step)
     series = history.metrics["loss"]
-    assert timeline.MAX_POINTS / 2 <= len(series.points) <= timeline.MAX_POINTS
+    assert curves.MAX_POINTS / 2 <= len(series.points) <= curves.MAX_POINTS
     assert [step for step, _ in series.points] == list(range(1, 10_001, series.stride))
     assert series.last == (10_000, 10_000)
 
 
 def test_only_so_many_names_are_kept(history):
     report(history, **{f"number{index}": index for index in range(100)})
-    assert len(history.metrics) == timeline.MAX_SERIES
+    assert len(history.metrics) == curves.MAX_SERIES
 
 
 def test_going_back_to_a_checkpoint_replaces_the_curve_from_there(history):
@@ -176,7 +160,7 @@ def test_a_number_that_stops_being_finite_is_news_once_and_is_in_the_last_lines(
     news = []
     for step, loss in enumerate([1, float("nan"), float("nan"), 1, float("inf")]):
         report(history, step=step, loss=loss)
-        news.append(timeline.newly_not_finite(history))
+        news.append(curves.newly_not_finite(history))
     assert news == [{}, {"loss": 1}, {}, {}, {}]
     outcome = Outcome(accounting=history.accounting, not_finite_since=history.not_finite_since)
     assert timeline.summary(outcome)[-1] == "loss has not been finite since step 4."
@@ -194,3 +178,45 @@ def test_an_elastic_job_that_goes_back_within_an_attempt_does_steps_twice(histor
     for step in range(101, 1001):
         report(history, at=lost_at + 600 + step, step=step)
     assert msgspec.structs.astuple(goodput(history, lost_at + 1600)) == pytest.approx((1000, 720, 0, 0, 800))
+
+
+@pytest.mark.parametrize("script_is_first", [True, False])
+def test_a_script_that_counts_epochs_and_its_library_each_keep_their_own_steps(history, script_is_first):
+    timeline.observe(history, attempt(1, 100), 130)
+    history.is_elastic = True
+    if script_is_first:
+        report(history, step=0, loss=9)
+    for epoch in (1, 2, 3):
+        log(history, step=100 * epoch, total_steps=500, loss=0.5, rate=epoch)
+        report(history, step=epoch, loss=9 - epoch)
+    assert history.metrics["loss"].points == [(0, 9)] * script_is_first + [(1, 8), (2, 7), (3, 6)]
+    assert history.metrics["rate"].points == [(100, 1), (200, 2), (300, 3)]
+    assert (history.leading_progress.step, history.leading_progress.total_steps) == (300, 500)
+    [only] = history.attempts
+    assert (only.steps.first, only.steps.last, only.earlier_rounds) == (100, 300, [])
+
+
+def test_a_script_with_a_total_of_its_own_keeps_the_progress(history):
+    timeline.observe(history, attempt(1, 100), 130)
+    for fold in (1, 2):
+        log(history, step=100, total_steps=100)
+        report(history, step=fold, total_steps=5)
+    assert (history.leading_progress.step, history.leading_progress.total_steps) == (2, 5)
+    assert history.attempts[0].steps.last == 2
+
+
+def test_a_librarys_many_numbers_leave_room_for_the_scripts(history):
+    log(history, step=1, **{f"number{index}": index for index in range(100)})
+    report(history, mine=1)
+    assert (len(history.metrics), history.last_metrics["mine"]) == (curves.MAX_LIBRARY_SERIES + 1, 1)
+
+
+def test_an_evaluation_outside_the_training_never_undoes_a_curve(history):
+    timeline.observe(history, attempt(1, 100), 130)
+    log(history, at=131, eval_loss=9)
+    log(history, at=140, step=10, eval_loss=8)
+    timeline.observe(history, attempt(2, 200), 200)
+    log(history, at=231, eval_loss=9)
+    log(history, at=240, step=20)
+    log(history, at=250, eval_loss=7)
+    assert history.metrics["eval_loss"].points == [(0, 9), (10, 8), (20, 7)]

@@ -9,7 +9,15 @@ from airflow_provider_trainjobs.backends.base import Backend, LogUnavailableErro
 from airflow_provider_trainjobs.backends.concurrency import together
 from airflow_provider_trainjobs.lifecycle.history import HistoryKeeper
 from airflow_provider_trainjobs.lifecycle.logs.end_marks import EndMarks
-from airflow_provider_trainjobs.lifecycle.logs.lines import STACK_MARK, START_MARK, is_mark, lines_of, seconds_of
+from airflow_provider_trainjobs.lifecycle.logs.lines import (
+    CURVES_MARK,
+    STACK_MARK,
+    START_MARK,
+    is_mark,
+    lines_of,
+    seconds_of,
+)
+from airflow_provider_trainjobs.lifecycle.logs.numbers import NumberReader
 from airflow_provider_trainjobs.model.snapshot import Attempt, PodView
 from airflow_provider_trainjobs.model.spec import TRAINER
 
@@ -27,6 +35,7 @@ _HAND_OVER_SECONDS = 5
 class LogForwarder:
     def __init__(self, backend: Backend, keeper: HistoryKeeper, end_marks: EndMarks) -> None:
         self._backend, self._keeper, self._end_marks = backend, keeper, end_marks
+        self._numbers = NumberReader(keeper)
         self._streams: dict[str, asyncio.Task[None]] = {}
         self._budget, self._budget_at = float(BURST_LINES), (0.0, 0.0)
         self._flooded: set[str] = set()
@@ -119,7 +128,9 @@ class LogForwarder:
                     self._end_marks.hear(pod, text)
                     self._keeper.mark(pod, stamp, steps_stopped=text == f"{STACK_MARK}overdue")
                 else:
-                    self._keeper.output(pod, stamp, text, shown=shown, reports=reports)
+                    self._keeper.output(pod, stamp, text, shown=shown and not text.startswith(CURVES_MARK))
+                    if reports:
+                        self._numbers.read(text, printed_at, attempt.record.metric_patterns)
                 if count % 50 == 0:
                     await self._keeper.catch_up()
         return True

@@ -17,10 +17,14 @@ Hide = Callable[[str], str]
 START_MARK = "trainjob-log/1"
 END_MARK = "trainjob-end/1 "
 STACK_MARK = "trainjob-stack/1 "
+CURVES_MARK = "trainjob-curves/1 "  # This one is the Python hook's. It shows that the program is at work.
 MARKS_AT_THE_END = 200  # A silent job's log ends in its stacks.
 _END = END_MARK + r"\S+ (?:out|err) trainjob/1(?: \w+=\S*)+ hex=(?:[0-9a-f]{2})*"
 _STACK = STACK_MARK + r"(?:overdue|\d+ (?:out|err|steps=.*))"
 _MARK = re.compile(f"(?:^{START_MARK}|{_END}|{RESULT_MARKER}[0-9a-f]+|{_STACK})$")
+_CURVES = re.compile(CURVES_MARK + r'\{"[ -~]*\}')
+# What torchrun, mpirun, horovodrun and Ray put before each line that they forward.
+_LAUNCHERS_LABEL = re.compile(r"(?:\[[\w,]+\](?:<stderr>)?:|\(\w+ pid=[^)]*\)) ?")
 MAX_LINE_CHARACTERS = 8 * 1024
 # More than is shown, so that a secret which straddles the cut is still recognised.
 _MAX_PENDING_BYTES = 64 * 1024
@@ -74,10 +78,23 @@ def _decoded(line: bytes, hide: Hide, with_marks: bool) -> Iterator[tuple[str, s
     # The kubelet writes its own complaints into the stream, with no timestamp.
     if not stamp[:4].isdecimal() or stamp[10:11] != "T":
         return
-    found = _MARK.search(text)
-    text, mark = (text[: found.start()], text[found.start() :]) if found else (text, "")
+    if found := _MARK.search(text):
+        text, mark = text[: found.start()], found[0]
+    else:
+        text, mark = _without_curves(text)
     if text or not mark:
         text = hide(_CONTROL.sub("", hide(text).rstrip("\r").rpartition("\r")[2]))
         yield stamp, text if len(text) <= MAX_LINE_CHARACTERS else f"{text[:MAX_LINE_CHARACTERS]} [line cut]"
     if with_marks and mark and not mark.startswith(RESULT_MARKER):
-        yield stamp, mark
+        yield stamp, hide(mark) if mark.startswith(CURVES_MARK) else mark
+
+
+def _without_curves(text: str) -> tuple[str, str]:
+    """The program's text, and the Python hook's report if one ends the line."""
+    start = text.rfind(CURVES_MARK)
+    if start < 0 or not (found := _CURVES.match(text, start)):
+        return text, ""
+    before = text[:start]
+    # A progress bar is drawn again, and would fill the log if each report brought it out.
+    is_shown = "\r" not in before and not _LAUNCHERS_LABEL.fullmatch(_CONTROL.sub("", before))
+    return before if is_shown else "", found[0][:MAX_LINE_CHARACTERS]
