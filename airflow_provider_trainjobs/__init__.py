@@ -27,6 +27,7 @@ _NAMES_BY_MODULE = {
     "frameworks.tensorflow": ("TensorFlow",),
     "frameworks.jax": ("Jax",),
     "frameworks.xgboost": ("XGBoost",),
+    "frameworks.ray": ("Ray",),
     "frameworks.plain": ("Plain",),
     "errors": (
         "TrainJobError",

@@ -19,6 +19,7 @@ CLASS_BY_NAME = {
     "tensorflow": "TensorFlow",
     "jax": "Jax",
     "xgboost": "XGBoost",
+    "ray": "Ray",
     "plain": "Plain",
 }
 

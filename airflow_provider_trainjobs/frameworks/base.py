@@ -1,8 +1,10 @@
 """What every framework is: options, and a pure function from a spec to a plan."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import PurePosixPath
 from typing import ClassVar
 
 from airflow_provider_trainjobs.model.diagnosis import invalid
@@ -47,6 +49,11 @@ def one_process_each(roles: Sequence[RolePlan], framework: str) -> list[RolePlan
         if (role.shape.procs_per_node or 1) > 1:
             raise invalid(f"procs_per_node: {framework} runs one process in each pod; raise `nodes` instead")
     return [replace(role, slots=min(role.slots, 1)) for role in roles]
+
+
+def python_of(command: Sequence[str]) -> str:
+    """The command's own interpreter, if it names one, is the one that has the framework."""
+    return command[0] if re.fullmatch(r"python[\d.]*", PurePosixPath(command[0]).name) else "python3"
 
 
 def addresses(roles: Sequence[RolePlan]) -> dict[str, list[str]]:

@@ -1,8 +1,6 @@
 """XGBoost: the collective's variables, and its tracker on node 0."""
 
-import re
 from dataclasses import replace
-from pathlib import PurePosixPath
 
 from airflow_provider_trainjobs import pod
 from airflow_provider_trainjobs.frameworks.base import (
@@ -10,6 +8,7 @@ from airflow_provider_trainjobs.frameworks.base import (
     addresses,
     one_process_each,
     peer_lists,
+    python_of,
     standard_roles,
 )
 from airflow_provider_trainjobs.model.diagnosis import invalid
@@ -54,11 +53,9 @@ class XGBoost(Framework):
 
 
 def _python(role: RolePlan) -> str:
-    """The command's own interpreter, if it names one, is the one that has XGBoost."""
     if not role.shape.command:
         raise invalid(
             "command: is required to start XGBoost's tracker; put the image's entrypoint in `command`, "
             "or pass XGBoost(start_tracker=False) if the script starts its own"
         )
-    program = role.shape.command[0]
-    return program if re.fullmatch(r"python[\d.]*", PurePosixPath(program).name) else "python3"
+    return python_of(role.shape.command)

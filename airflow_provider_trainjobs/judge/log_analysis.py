@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from airflow_provider_trainjobs.judge import hardware, mpi_reports
+from airflow_provider_trainjobs.judge import hardware, mpi_reports, ray_reports
 from airflow_provider_trainjobs.judge.hardware import Fault
 from airflow_provider_trainjobs.judge.mpi_reports import MpiReport
+from airflow_provider_trainjobs.judge.ray_reports import MemoryKill
 
 EXCERPT_LINES = 12
 
@@ -41,6 +42,7 @@ class LogAnalysis(Struct, frozen=True):
     ranks_that_lost_a_peer: frozenset[int] = frozenset()
     fault: Fault | None = None
     device_error: bool = False  # Its last error may follow from a fault on another machine.
+    memory_kill: MemoryKill | None = None  # By Ray, where its last error tells of one.
 
 
 def read(lines: Sequence[str], hardware_patterns: Mapping[str, str] | None = None) -> LogAnalysis:
@@ -72,6 +74,7 @@ def read(lines: Sequence[str], hardware_patterns: Mapping[str, str] | None = Non
         ranks_that_lost_a_peer=frozenset(int(rank) for index in peer_errors for rank in _RANK.findall(lines[index])),
         fault=hardware.fault_in(lines, own_errors, hardware_patterns or {}),
         device_error=bool(own_errors) and hardware.may_follow_from_a_fault(lines[own_errors[-1]]),
+        memory_kill=ray_reports.memory_kill_in(lines[own_errors[-1] :]) if own_errors else None,
     )
 
 

@@ -20,6 +20,7 @@ class Termination(Struct, frozen=True):
     gave_up: str
     round: str  # Of an elastic job: the last one that the node ran, as ID/NODES.
     spare_exit_code: int | None  # Of an elastic node that failed without ever having joined.
+    lost_node: int | None  # The rank of a node that the framework has lost, though its pod may run on.
     has_stacks: bool
     text: str  # the result if it is small, the last stacks, or why the node gave up
 
@@ -29,7 +30,7 @@ def termination_of(pod: PodView) -> Termination | None:
         return None
     header, _, text = pod.exit.message.partition("\n")
     values = dict(re.findall(r"(\w+)=(\S*)", header))
-    size = _number(values.get("result"))
+    size, lost_node = _number(values.get("result")), _number(values.get("lost_node"))
     return Termination(
         began_at=_number(values.get("began")),
         ended_at=_number(values.get("ended")),
@@ -41,6 +42,7 @@ def termination_of(pod: PodView) -> Termination | None:
         gave_up=values.get("gave_up", ""),
         round=values.get("round", ""),
         spare_exit_code=int(_number(values.get("spare")) or 0) or None,
+        lost_node=None if lost_node is None else int(lost_node),
         has_stacks="stacks" in values,
         text=text,
     )

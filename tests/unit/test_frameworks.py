@@ -8,29 +8,13 @@ import pytest
 from airflow_provider_trainjobs import Paddle, XGBoost
 from airflow_provider_trainjobs.model.diagnosis import Problem
 from airflow_provider_trainjobs.model.fields import MAX_STRING_BYTES
-from airflow_provider_trainjobs.model.identity import Owner
 from airflow_provider_trainjobs.model.plan import Site
 from airflow_provider_trainjobs.pod import scripts
 from airflow_provider_trainjobs.render.environment import exports
-from airflow_provider_trainjobs.render.manifests import Submission, render
-from airflow_provider_trainjobs.render.validate import plan_job
+from tests.harness.plans import ARGS_ALONE, planned, rendered, roles_of
 
-ARGS_ALONE = {"command": None, "args": ["train"]}
 LOCAL = {"site": Site(local=True)}
 TF_ROLES = {"chief": {}, "ps": {"nodes": 2}, "evaluator": {}}
-
-
-def planned(framework, site=None, **arguments):
-    job = {"framework": framework, "image": "image", "command": ["train"], "nodes": 2, **arguments}
-    return plan_job(job, site or Site())
-
-
-def roles_of(framework, **arguments):
-    return {role.name: role for role in planned(framework, **arguments)[1].roles}
-
-
-def rendered(framework, **arguments):
-    return render(Submission(*planned(framework, **arguments), Owner("", "dag", "task", "run")), "j" * 40, "space", 0)
 
 
 def variables(job):
