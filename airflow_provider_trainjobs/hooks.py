@@ -68,8 +68,10 @@ class TrainJobHook(BaseHook):
             except Problem as problem:
                 error = error_for(problem.diagnosis)
             else:
-                reference = msgspec.structs.replace(reference, name=name)
+                reference = msgspec.structs.replace(reference, name=name, run_key=owner.run_key)
                 if memory:  # for the run key
+                    for line in memory.about_run_key(owner):
+                        self.log.info("%s", line)
                     await memory.remember(memory.job)
                 await clear_up_beside(backend, owner, self.log)
                 outcome = await follow_patiently(reference, Goal.SUBMITTED, self._reporter(), claim=claim)

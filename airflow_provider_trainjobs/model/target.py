@@ -34,6 +34,7 @@ class JobReference(Struct, frozen=True, kw_only=True):
     namespace: str
     backend: str
     kubernetes_conn_id: str | None  # None: the default connection, which did not exist
+    run_key: str | None = None  # The job's $TRAINJOB_RUN_KEY. An earlier release left it out.
 
     @classmethod
     def parse(cls, job: object) -> JobReference:

@@ -37,6 +37,8 @@ class TaskMemory:
         self.job: JobReference | None = None  # It may still be running.
         self.success: Outcome | None = None  # Once the job is gone, only this keeps a retry from training again.
         self.avoided: tuple[str, ...] = ()  # Machines whose hardware has failed.
+        self._was_cleared = bool(self._generation) and self._ti.try_number > 1
+        self._cleared_generation: int | None = None
         if found := self._store.get(_KEY):
             self._recall(msgspec.convert(found, _Stored, str_keys=True))
 
@@ -48,6 +50,19 @@ class TaskMemory:
             loop_pass=f"{region}/{self._ti.region_index}" if region and region.int else "",
             generation=self._generation,
         )
+
+    def about_run_key(self, owner: Owner) -> list[str]:
+        """Lines for the task's log, since a clear leaves a checkpoint under the old key behind."""
+        lines = [f"Its run key ($TRAINJOB_RUN_KEY) is {owner.run_key}."]
+        if self._was_cleared:
+            before = "the old one"
+            if self._cleared_generation is not None:
+                before += f", {msgspec.structs.replace(owner, generation=self._cleared_generation).run_key},"
+            lines.append(
+                f"The task was cleared, so it starts afresh under a new run key. What was saved under {before} "
+                "is neither used nor removed. To resume over a clear, save to a folder that is not named by the key."
+            )
+        return lines
 
     async def remember(self, job: JobReference | None, success: Outcome | None = None) -> bool:
         self.job, self.success = job, success
@@ -65,6 +80,7 @@ class TaskMemory:
         # A clear leaves max_tries as it was if `retries` is lowered to match. It must still not get the old result.
         if stored.max_tries != self._max_tries or (stored.success and stored.clears_of_run != self._clears_of_run):
             self._generation = max(self._generation, stored.generation + 1)
+            self._was_cleared, self._cleared_generation = True, stored.generation
         else:
             self._generation, self.job, self.success = stored.generation, stored.job, stored.success
-            self.avoided = stored.avoided
+            self.avoided, self._was_cleared = stored.avoided, False

@@ -9,6 +9,7 @@ from typing import Any
 
 from airflow.sdk.configuration import conf
 from airflow.sdk.exceptions import TaskDeferralTimeout
+from msgspec.structs import replace
 
 from airflow_provider_trainjobs.arguments.assembly import Assembled
 from airflow_provider_trainjobs.backends.base import Backend
@@ -43,6 +44,7 @@ class TaskRun:
         self._memory = TaskMemory(context)
         self.cleanup = TaskCleanup(operator, self._ti, self._memory)
         self._claim = Claim(self._ti.try_number)
+        self._has_pushed_reference = False
         self._began = time.monotonic()
 
     def start(self) -> Any:
@@ -114,10 +116,14 @@ class TaskRun:
         self._claim = Claim(self._ti.try_number, seconds_left and backend.now() + seconds_left)
         self.cleanup.cover(refer(""), owner.labels)
         submit = partial(submit_job, detached=self._goal is not Goal.FINISHED, avoided=self._memory.avoided)
-        job = refer(await submit(backend, owner, self._claim, lambda: _valid(assembled).arguments, log))
+        name = await submit(backend, owner, self._claim, lambda: _valid(assembled).arguments, log)
+        job = replace(refer(name), run_key=owner.run_key)
+        for line in self._memory.about_run_key(owner):
+            self._say(line)
         await self._memory.remember(job)
         with suppress(Trouble):  # The task itself goes by its memory.
             await ask(self._ti.xcom_push, REFERENCE_KEY, job.as_dict())
+            self._has_pushed_reference = True
         await clear_up_beside(backend, owner, log)
         return job
 
@@ -166,6 +172,9 @@ class TaskRun:
 
     def _conclude(self, job: JobReference, outcome: Outcome) -> Any:
         account_for(outcome, self._ti, self._say)
+        job = replace(job, run_key=job.run_key or self._memory.owner().run_key)
+        if not (outcome.diagnosis or self._has_pushed_reference):  # Later tasks read it, and a retry drops XComs.
+            self._ti.xcom_push(REFERENCE_KEY, job.as_dict())
         if self._goal is not Goal.FINISHED and not outcome.diagnosis:
             return job.as_dict()
         expected = outcome.result_unread and (self._mentions_result() or is_read_downstream(self._operator))

@@ -15,6 +15,8 @@ parser.add_argument("--seed", default="0")
 parser.add_argument("--steps", type=int, default=200)
 parser.add_argument("--pause", type=float, default=0, help="seconds a step, to leave time for watching")
 parser.add_argument("--checkpoints", type=Path, default=Path(os.environ["TRAINJOB_DIR"], "scratch"))
+# The run key stays the same over restarts and retries, and changes when the task is cleared.
+parser.add_argument("--name", default=os.environ["TRAINJOB_RUN_KEY"], help="of this training's folder in there")
 options = parser.parse_args()
 
 on_gpu = torch.cuda.is_available()
@@ -31,8 +33,8 @@ targets = torch.sin(inputs @ torch.randn(8, 1, dtype=torch.float64) / 3)
 inputs, targets = inputs[rank::world].to(device), targets[rank::world].to(device)
 network = torch.nn.Sequential(torch.nn.Linear(8, 16), torch.nn.Tanh(), torch.nn.Linear(16, 1)).double().to(device)
 
-# The key stays the same over restarts and retries, and changes when the task is cleared.
-checkpoint = options.checkpoints / f"{os.environ['TRAINJOB_RUN_KEY']}.pt"
+checkpoint = options.checkpoints / options.name / "last.pt"
+checkpoint.parent.mkdir(parents=True, exist_ok=True)
 saved = [torch.load(checkpoint, map_location="cpu") if rank == 0 and checkpoint.exists() else None]
 dist.broadcast_object_list(saved)
 first_step = saved[0]["step"] + 1 if saved[0] else 1

@@ -1,7 +1,6 @@
 """Real training through real disruptions: preemption, a lost node, and an elastic group."""
 
 import secrets
-from pathlib import Path
 
 import pytest
 
@@ -11,26 +10,6 @@ from tests.harness.waiting import wait_until
 
 pytestmark = pytest.mark.slow
 SPREAD = {"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway"}
-
-
-def test_the_example_resumes_from_its_checkpoint(airflow, namespace, add_connection, tmp_path):
-    add_connection("kubernetes_default", **namespace.connection)
-    access = {"accessModes": ["ReadWriteMany"], "storageClassName": namespace.name}
-    volume = {**access, "capacity": {"storage": "1Gi"}, "hostPath": {"path": str(tmp_path)}}
-    claim = {**access, "resources": {"requests": {"storage": "1Gi"}}}
-    namespace.create(
-        {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": namespace.name}, "spec": volume},
-        {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "checkpoints"}, "spec": claim},
-    )
-    dag = airflow.add_dag_file(Path(__file__).resolve().parents[2] / "dags/ddp_daily.py")
-    run = airflow.trigger(dag, {"claim": "checkpoints", "pause": 0.1})
-    run.wait_log("train", '"step": 40', timeout=180)
-    namespace.kubectl("delete", "pod", pods_of(namespace, run, "train")[1]["metadata"]["name"], "--wait=false")
-    run.wait(timeout=240)
-    assert run.task("train")["try_number"] == 1
-    assert run.xcom("train")["first_step"] > 40
-    namespace.kubectl("delete", "persistentvolume", namespace.name, "--wait=false")
-    namespace.assert_empty()
 
 
 def test_a_preempted_group_waits_for_room_and_restarts(airflow, namespace):

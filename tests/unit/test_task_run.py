@@ -62,7 +62,7 @@ def test_a_success_returns_the_result_and_removes_the_job(runtime):
 @pytest.mark.parametrize("goal", ["submitted", "ready"])
 def test_a_task_that_does_not_wait_for_the_end_leaves_its_job(runtime, goal):
     job = execute(runtime, operator(wait_until=goal))
-    assert list(runtime.backend.jobs) == [job["name"]]
+    assert (list(runtime.backend.jobs), run_keys(runtime)) == ([job["name"]], [job["run_key"]])
 
 
 @pytest.mark.parametrize(
@@ -180,6 +180,36 @@ def test_a_clear_trains_again_under_a_new_run_key(runtime, retries, context):
     execute(runtime, operator(retries=retries), try_number=2, **context)
     first, second = run_keys(runtime)
     assert first != second
+
+
+def said(task):
+    return "\n".join(call.args[-1] for call in task.log.info.call_args_list)
+
+
+def test_the_log_has_the_run_key_and_only_the_first_try_after_a_clear_says_that_it_starts_afresh(runtime, mocker):
+    mocker.patch.object(TrainJobOperator, "log", new_callable=mocker.Mock)
+    runtime.follow.return_value = FAILURE
+    logs = []
+    for try_number, max_tries in [(1, 2), (2, 2), (3, 4), (4, 4)]:
+        TrainJobOperator.log.reset_mock()
+        with pytest.raises(errors.TrainJobFailedError):
+            execute(runtime, try_number=try_number, max_tries=max_tries)
+        logs.append(said(TrainJobOperator))
+    keys = run_keys(runtime)
+    assert [f"($TRAINJOB_RUN_KEY) is {key}." in log for key, log in zip(keys, logs, strict=True)] == [True] * 4
+    assert ["starts afresh" in log for log in logs] == [False, False, True, False]
+    assert f"the old one, {keys[0]}," in logs[2]
+
+
+@pytest.mark.parametrize("is_of_an_earlier_release", [False, True])
+def test_a_retry_that_only_returns_the_result_hands_the_run_key_on_too(runtime, is_of_an_earlier_release):
+    execute(runtime)
+    if is_of_an_earlier_release:
+        del runtime.store["trainjob"]["job"]["run_key"]
+    context = runtime.context(task := operator(), try_number=2)
+    task.execute(context)
+    pushed = dict(call.args for call in context["ti"].xcom_push.call_args_list)
+    assert [pushed["trainjob"]["run_key"]] == run_keys(runtime)
 
 
 def test_a_clear_replaces_a_job_that_still_runs(runtime):
