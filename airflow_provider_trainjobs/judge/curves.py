@@ -1,22 +1,20 @@
 """Keeps a job's curves and progress, from the numbers that its script prints and those that its library logs."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from airflow_provider_trainjobs.judge import goodput
 from airflow_provider_trainjobs.judge.timeline import attempt_began
-from airflow_provider_trainjobs.model.history import History, Progress, Series
+from airflow_provider_trainjobs.model.history import MAX_NAME_CHARACTERS, MAX_SERIES, History, Progress, Series
 
 MAX_POINTS = 200
-MAX_SERIES = 16
 MAX_LIBRARY_SERIES = 32  # Their number is not the user's choice.
-_MAX_NAME_CHARACTERS = 64
 
 
 def report(history: History, values: Mapping[str, float], now: float, *, from_library: bool = False) -> None:
     """The script and its library may count steps differently, so each goes by its own."""
     # A name with half a surrogate pair could not be saved.
-    numbers = {name[:_MAX_NAME_CHARACTERS]: value for name, value in values.items() if name.isprintable()}
+    numbers = {name[:MAX_NAME_CHARACTERS]: value for name, value in values.items() if name.isprintable()}
     if not numbers:
         return
     named_step, total_steps = numbers.pop("step", math.nan), numbers.pop("total_steps", math.nan)
@@ -48,6 +46,18 @@ def newly_not_finite(history: History) -> dict[str, float]:
     for name in found:
         history.metrics[name].was_not_finite = True
     return found
+
+
+def never_reported(history: History, names: Iterable[str]) -> list[str]:
+    """Those of these names that the script gave no number for."""
+    reported = {name for name, series in history.metrics.items() if not series.from_library}
+    if progress := history.progress:
+        reported |= {
+            name
+            for name, is_known in (("step", not progress.counted), ("total_steps", progress.total_steps))
+            if is_known
+        }
+    return [name for name in names if name not in reported]
 
 
 def _library_leads(history: History) -> bool:

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Protocol
 from weakref import WeakSet
 
-from airflow_provider_trainjobs.judge import silence, timeline
+from airflow_provider_trainjobs.judge import curves, silence, timeline
 from airflow_provider_trainjobs.judge.restarts import FREE_RESTARTS
 from airflow_provider_trainjobs.lifecycle.logs.lines import seconds_of
 from airflow_provider_trainjobs.lifecycle.masking import Mask
@@ -52,6 +52,7 @@ class HistoryKeeper:
         self._reporter = reporter
         self._saver: asyncio.Task[None] | None = None
         self._unsaved = False
+        self._metric_patterns: Mapping[str, str] = {}
         self._said, self._said_at = history.detail, 0.0
 
     @classmethod
@@ -82,6 +83,7 @@ class HistoryKeeper:
 
     def observe(self, attempt: Attempt, now: float) -> None:
         known, leader = self.history.attempts, attempt.leader
+        self._metric_patterns = attempt.record.metric_patterns
         # Another watcher may have restarted the job before this one saw it break.
         if leader.previous_ending and not known:
             self.say(f"This is attempt {leader.attempt}. In the one before, {leader.previous_ending.diagnosis.summary}")
@@ -104,6 +106,8 @@ class HistoryKeeper:
         """Without a diagnosis the job has succeeded. Returns the diagnosis as it may be shown."""
         diagnosis = self.history.diagnosis = diagnosis and self.mask.diagnosis(diagnosis)
         timeline.end_attempt(self.history, now, diagnosis)
+        if not diagnosis and (names := curves.never_reported(self.history, self._metric_patterns)):
+            self.say(f"Job {self.history.job}: metric_patterns found no number for {', '.join(names)} in node 0's log.")
         self.enter(State.FAILED if diagnosis else State.SUCCEEDED, diagnosis.summary if diagnosis else "", now)
         self.touch()
         return diagnosis

@@ -7,6 +7,9 @@ from msgspec import Struct, field
 from airflow_provider_trainjobs.model.diagnosis import Diagnosis, Kind
 from airflow_provider_trainjobs.model.record import FORMAT
 
+MAX_SERIES = 16  # Of those that a script prints.
+MAX_NAME_CHARACTERS = 64
+
 
 class State(StrEnum):
     QUEUED = "queued"

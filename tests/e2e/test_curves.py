@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from airflow_provider_trainjobs.model.history import History
-from tests.harness.dags import assert_green, shared_folder, start
+from tests.harness.dags import assert_green, failure, shared_folder, shell, start
 from tests.harness.frameworks import PATIENCE, SCRIPT, installed
 
 SCRIPTS = Path(__file__).parent / "scripts"
@@ -90,3 +90,29 @@ def test_lightning_under_either_name_reads_no_more_tensors_than_without_the_hook
     assert (
         points(assert_complete(run, "two_optimizers", 160), "loss")[-1][1] == run.xcom("two_optimizers")["loss"][-1][1]
     )
+
+
+@pytest.mark.local
+def test_any_script_gets_curves_from_patterns_and_hears_what_was_not_read(airflow, namespace):
+    script = """
+        for step in 1 2 3; do echo "step $step/3: val_loss=9 loss=0.$step,"; done
+        echo "TRAINJOB_METRICS {'accuracy': tensor(0.5000)}"
+        echo TRAINJOB_METRICS accuracy=1; echo TRAINJOB_METRICS accuracy=1
+        printf '%08000d\\n' 0
+    """
+    patterns = {
+        "loss": r"\b{{ 'loss' }}=(\S+)",
+        "step": r"step (\d+)",
+        "total_steps": r"step \d+/(\d+)",
+        "backtracking": r"^((?:0+)+)1",
+    }
+    good, bad = shell(script, metric_patterns=patterns, deferrable=True), shell(script, metric_patterns={"loss": "("})
+    run = start(airflow, namespace, good=good, bad=bad)
+    assert_green(run, ["good"])
+    assert points(assert_complete(run, "good", 3), "loss") == [[1, 0.1], [2, 0.2], [3, 0.3]]
+    assert run.xcom("good", "trainjob_metrics") == {"loss": 0.3, "accuracy": 0.5}
+    run.wait_log("good", "metric_patterns found no number for backtracking in")
+    assert sum("line was not read" in line for line in run.log("good")) == 1
+    assert "metric_patterns.loss: is not a regular expression" in failure(run, "bad")
+    assert run.xcom("bad", "trainjob") is None
+    namespace.assert_empty()

@@ -35,7 +35,6 @@ _HAND_OVER_SECONDS = 5
 class LogForwarder:
     def __init__(self, backend: Backend, keeper: HistoryKeeper, end_marks: EndMarks) -> None:
         self._backend, self._keeper, self._end_marks = backend, keeper, end_marks
-        self._numbers = NumberReader(keeper)
         self._streams: dict[str, asyncio.Task[None]] = {}
         self._budget, self._budget_at = float(BURST_LINES), (0.0, 0.0)
         self._flooded: set[str] = set()
@@ -93,6 +92,7 @@ class LogForwarder:
         """False if it broke off because of a flood."""
         shown = attempt.record.log_ranks != "none"
         reports = pod.rank == 0 or bool(attempt.record.min_nodes)
+        numbers = NumberReader(self._keeper, attempt.record.metric_patterns if reports else {})
         cursor = self._keeper.cursor(pod.uid)
         flooded = pod.uid in self._flooded
         self._flooded.discard(pod.uid)
@@ -128,9 +128,10 @@ class LogForwarder:
                     self._end_marks.hear(pod, text)
                     self._keeper.mark(pod, stamp, steps_stopped=text == f"{STACK_MARK}overdue")
                 else:
+                    groups = await numbers.search(text)  # Before the cursor moves past this line.
                     self._keeper.output(pod, stamp, text, shown=shown and not text.startswith(CURVES_MARK))
                     if reports:
-                        self._numbers.read(text, printed_at, attempt.record.metric_patterns)
+                        numbers.read(text, groups, printed_at)
                 if count % 50 == 0:
                     await self._keeper.catch_up()
         return True

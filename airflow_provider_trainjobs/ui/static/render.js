@@ -60,7 +60,7 @@ function showProgress({ progress }) {
   bar.hidden = !progress?.total_steps;
   if (!progress) {
     const example = 'TRAINJOB_METRICS {"step": 20, "total_steps": 200, "loss": 0.05}';
-    return tile("progress", "Nothing reported", `Have rank 0 print lines such as ${example}`);
+    return tile("progress", "Nothing reported", `Set metric_patterns, or have rank 0 print lines such as ${example}`);
   }
   const { step, total_steps, seconds_remaining, seconds_since_report } = progress;
   if (total_steps) Object.assign(bar, { max: total_steps, value: step });
