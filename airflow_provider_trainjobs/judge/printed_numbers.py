@@ -17,7 +17,7 @@ _LEADING_VALUE = re.compile(rf"(?:['\"]?((?>{_NUMBER}))|(?>{_WRAPPED}))(?![\w*]|
 _TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?|[][(){},:]|[^][(){},:'"]+""")
 _TENSORFLOW_SCALAR = re.compile(r"<tf\.Tensor: shape=\(\), dtype=\w+, numpy=([-+.\w]+)>")
 _NOT_MEANT_AS_NUMBERS = ("True", "False", "None", "true", "false", "null")
-_START = re.compile(METRICS_MARKER + r"\b:?\s*")
+_START = re.compile(METRICS_MARKER + r"(?:[:\s]+|(?=\{)|$)")
 
 
 class Reading(Struct):

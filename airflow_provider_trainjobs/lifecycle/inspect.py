@@ -11,7 +11,7 @@ from airflow_provider_trainjobs.judge import stacks
 from airflow_provider_trainjobs.judge.blame import blame
 from airflow_provider_trainjobs.judge.restarts import restarts_after
 from airflow_provider_trainjobs.judge.verdict import Verdict, judge
-from airflow_provider_trainjobs.lifecycle.logs.lines import MARKS_AT_THE_END, lines_of
+from airflow_provider_trainjobs.lifecycle.logs.lines import last_lines, lines_of
 from airflow_provider_trainjobs.lifecycle.masking import LookUp, mask_for
 from airflow_provider_trainjobs.lifecycle.stacks import ask_for_stacks, ranks_in, running_pods
 from airflow_provider_trainjobs.model import identity
@@ -88,12 +88,11 @@ async def log_lines(
         return
     hide = (await mask_for(backend, attempt, secrets)).text if secrets else str
     try:
-        lines = lines_of(backend.log(pod, TRAINER, tail=tail and tail + MARKS_AT_THE_END), hide)
         if tail:
-            for _, text in [line async for line in lines][-tail:]:
+            for text in await last_lines(lambda count: backend.log(pod, TRAINER, tail=count), tail, hide):
                 yield text
         else:
-            async for _, text in lines:
+            async for _, text in lines_of(backend.log(pod, TRAINER, tail=tail), hide):
                 yield text
     except LogUnavailableError as error:
         raise Trouble(Kind.UNREACHABLE, f"The log of pod {pod.name} cannot be read: {error}") from None

@@ -24,23 +24,24 @@ _MPI_VARIABLES = (
     ("HOROVOD_SIZE", "HOROVOD_RANK"),
 )
 _folder = ""
+_loaded_curves: "Curves | None" = None
 
 
-def install(folder: str, sampler_class: "type[Sampler]", curves_class: "type[Curves]") -> None:
+def install(folder: str, sampler_class: "type[Sampler]") -> None:
     global _folder
     _folder, sampler = folder, sampler_class(folder, _built_in)
-    curves = curves_class(_built_in("time").monotonic)
     callbacks: dict[str, Callable[[Any], None]] = {
         "torch.distributed.distributed_c10d": lambda module: _note_groups(module, sampler),
         "torch.optim.optimizer": lambda module: _note_steps(module, sampler),
         "torch.distributed.elastic.multiprocessing.subprocess_handler.subprocess_handler": _spare_loader_workers,
         "lightning.fabric.plugins.environments.lightning": _let_lightning_start_processes,
         "lightning_fabric.plugins.environments.lightning": _let_lightning_start_processes,
-        "transformers.trainer_callback": curves.watch_trainer,
+        "transformers.trainer_callback": lambda module: _curves().watch_trainer(module),
     }
     for package in ("lightning.pytorch", "pytorch_lightning"):
-        callbacks[f"{package}.trainer.connectors.logger_connector.logger_connector"] = curves.watch_lightning
-        callbacks[f"{package}.callbacks.lr_monitor"] = curves.watch_lightnings_rates
+        connector = f"{package}.trainer.connectors.logger_connector.logger_connector"
+        callbacks[connector] = lambda module: _curves().watch_lightning(module)
+        callbacks[f"{package}.callbacks.lr_monitor"] = lambda module: _curves().watch_lightnings_rates(module)
     exit_tasks = [sampler.stop, *([_noter_of_the_end(sampler)] if _is_first("TRAINJOB_PYTHON_PID") else [])]
 
     def register_exit_tasks() -> None:
@@ -60,6 +61,18 @@ def install(folder: str, sampler_class: "type[Sampler]", curves_class: "type[Cur
 def _built_in(name: str) -> "Any":
     """A module that is part of the interpreter, left out of the list of those that the program has loaded."""
     return sys.modules.get(name) or (__import__(name) and sys.modules.pop(name))
+
+
+def _curves() -> "Curves":
+    """Loaded only with a library that needs it, to spare every other start. By then our folder is off the path."""
+    global _loaded_curves
+    if _loaded_curves is None:
+        path = os.path.join(_folder, "trainjob_curves.py")
+        names: dict[str, Any] = {"__name__": "trainjob_curves"}
+        with open(path, "rb") as file:
+            exec(compile(file.read(), path, "exec"), names)
+        _loaded_curves = names["Curves"](_built_in("time").monotonic)
+    return _loaded_curves
 
 
 def _append(name: str, text: str = "") -> None:

@@ -37,8 +37,7 @@ class TaskMemory:
         self.job: JobReference | None = None  # It may still be running.
         self.success: Outcome | None = None  # Once the job is gone, only this keeps a retry from training again.
         self.avoided: tuple[str, ...] = ()  # Machines whose hardware has failed.
-        self._was_cleared = bool(self._generation) and self._ti.try_number > 1
-        self._cleared_generation: int | None = None
+        self._was_cleared = bool(self._generation) and self._ti.try_number > 1  # A clear may empty the store.
         if found := self._store.get(_KEY):
             self._recall(msgspec.convert(found, _Stored, str_keys=True))
 
@@ -55,12 +54,10 @@ class TaskMemory:
         """Lines for the task's log, since a clear leaves a checkpoint under the old key behind."""
         lines = [f"Its run key ($TRAINJOB_RUN_KEY) is {owner.run_key}."]
         if self._was_cleared:
-            before = "the old one"
-            if self._cleared_generation is not None:
-                before += f", {msgspec.structs.replace(owner, generation=self._cleared_generation).run_key},"
             lines.append(
-                f"The task was cleared, so it starts afresh under a new run key. What was saved under {before} "
-                "is neither used nor removed. To resume over a clear, save to a folder that is not named by the key."
+                "The task was cleared, so it starts afresh under a new run key. What was saved under the old one, "
+                "which the earlier try's log names, is neither used nor removed. "
+                "To resume over a clear, save to a folder that is not named by the key."
             )
         return lines
 
@@ -80,7 +77,7 @@ class TaskMemory:
         # A clear leaves max_tries as it was if `retries` is lowered to match. It must still not get the old result.
         if stored.max_tries != self._max_tries or (stored.success and stored.clears_of_run != self._clears_of_run):
             self._generation = max(self._generation, stored.generation + 1)
-            self._was_cleared, self._cleared_generation = True, stored.generation
+            self._was_cleared = True
         else:
             self._generation, self.job, self.success = stored.generation, stored.job, stored.success
             self.avoided, self._was_cleared = stored.avoided, False

@@ -48,7 +48,7 @@ def test_a_later_task_finds_the_folder_and_a_clear_starts_afresh_unless_it_is_na
     run.clear("train", "resumable")
     assert_green(run, ["train", "resumable"], 240, try_number=2)
     assert (run.xcom("train")["first_step"], run.xcom("resumable")["first_step"]) == (1, 201)
-    assert key in run.wait_log("train", "The task was cleared, so it starts afresh")
+    run.wait_log("train", "The task was cleared, so it starts afresh")
     keys = {key, run.xcom("train", "trainjob")["run_key"]}
     assert {path.name for path in volume.iterdir()} - keys == {"ddp_checkpoints"}
     assert len(keys) == 2

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from airflow_provider_trainjobs.lifecycle.logs.end_marks import EndMarks
-from airflow_provider_trainjobs.lifecycle.logs.lines import lines_of
+from airflow_provider_trainjobs.lifecycle.logs.lines import last_lines, lines_of
 from airflow_provider_trainjobs.model.snapshot import PodView, Snapshot
 
 POD = PodView(name="job-a2-1-abcde", uid="uid", job="job", attempt=2, rank=1, created_at=0)
@@ -43,6 +43,16 @@ def test_the_hooks_reports_leave_the_log_as_it_would_have_been():
         "Saving...",
     ]
     assert shown(*(text + report for text in before)) == ["Saving..."]
+
+
+@pytest.mark.parametrize(("count", "expected"), [(1, ["two"]), (5, ["one", "two"])])
+def test_the_last_lines_are_found_behind_any_number_of_the_hooks_reports(count, expected):
+    lines = ["one", "two", *['trainjob-curves/1 {"step": 1}'] * 5000]
+
+    async def read(tail):
+        yield "".join(f"2027-01-01T00:00:00Z {line}\n" for line in lines[-tail:]).encode()
+
+    assert asyncio.run(last_lines(read, count, str)) == expected
 
 
 def test_text_that_resembles_a_mark_stays_text():

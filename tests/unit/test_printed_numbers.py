@@ -64,7 +64,9 @@ def test_a_value_that_is_left_out_is_named():
     assert "read only in part, as the value of 'accuracy' is not one number" in said
 
 
-@pytest.mark.parametrize("line", ["TRAINJOB_METRICS_EVERY=10", "loss=0.5", ""])
+@pytest.mark.parametrize(
+    "line", ["TRAINJOB_METRICS_EVERY=10", "loss=0.5", "", '    print("TRAINJOB_METRICS", json.dumps(numbers))']
+)
 def test_other_lines_are_no_reports(line):
     history, said = read([line])
     assert (history.metrics, said) == ({}, [])

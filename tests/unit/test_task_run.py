@@ -186,19 +186,21 @@ def said(task):
     return "\n".join(call.args[-1] for call in task.log.info.call_args_list)
 
 
-def test_the_log_has_the_run_key_and_only_the_first_try_after_a_clear_says_that_it_starts_afresh(runtime, mocker):
+@pytest.mark.parametrize("keeps_state", [True, False])
+def test_the_log_has_the_run_key_and_the_try_after_a_clear_says_that_it_starts_afresh(runtime, mocker, keeps_state):
     mocker.patch.object(TrainJobOperator, "log", new_callable=mocker.Mock)
     runtime.follow.return_value = FAILURE
     logs = []
     for try_number, max_tries in [(1, 2), (2, 2), (3, 4), (4, 4)]:
         TrainJobOperator.log.reset_mock()
+        if try_number == 3 and not keeps_state:
+            runtime.store.clear()
         with pytest.raises(errors.TrainJobFailedError):
             execute(runtime, try_number=try_number, max_tries=max_tries)
         logs.append(said(TrainJobOperator))
     keys = run_keys(runtime)
     assert [f"($TRAINJOB_RUN_KEY) is {key}." in log for key, log in zip(keys, logs, strict=True)] == [True] * 4
     assert ["starts afresh" in log for log in logs] == [False, False, True, False]
-    assert f"the old one, {keys[0]}," in logs[2]
 
 
 @pytest.mark.parametrize("is_of_an_earlier_release", [False, True])

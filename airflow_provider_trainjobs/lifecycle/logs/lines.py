@@ -60,6 +60,24 @@ def is_mark(text: str) -> bool:
     return bool(_MARK.fullmatch(text))
 
 
+async def last_lines(read: Callable[[int], AsyncGenerator[bytes]], count: int, hide: Hide) -> list[str]:
+    """`read` gives that many lines from the log's end, where a quiet training may have left only the hook's reports."""
+    wanted, found = count + MARKS_AT_THE_END, 0
+
+    async def counted_chunks() -> AsyncGenerator[bytes]:
+        nonlocal found
+        async with aclosing(read(wanted)) as chunks:
+            async for chunk in chunks:
+                found += chunk.count(b"\n")
+                yield chunk
+
+    while True:
+        lines = [text async for _, text in lines_of(counted_chunks(), hide)]
+        if len(lines) >= count or found < wanted - 1:  # The last line may not have ended.
+            return lines[-count:]
+        wanted, found = wanted * 10, 0
+
+
 async def tail_of(backend: Backend, pod: PodView, container: str, count: int, hide: Hide) -> list[str] | None:
     """None if the log cannot be read."""
     lines: deque[str] = deque(maxlen=count)
