@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 import tests.conftest  # noqa: F401 - keeps this machine's own kube context and Airflow out of reach
-from tests.bench import cancel, interfaces, python_hook, ray_start, recovery, scheduler, task_time, waiting
+from tests.bench import cancel, curves, interfaces, python_hook, ray_start, recovery, scheduler, task_time, waiting
 from tests.harness.airflow import Airflow
 from tests.harness.cluster import open_cluster
 from tests.harness.namespace import Namespace
@@ -17,6 +17,7 @@ from tests.harness.namespace import Namespace
 SECTIONS = {
     "parsing": task_time.parsing,
     "python-hook": python_hook.cost,
+    "curves": curves.reading,
     "task-time": task_time.four_pods,
     "waiting": waiting.side_by_side,
     "waiting-sizes": waiting.sizes,
