@@ -4,7 +4,15 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
-from airflow_provider_trainjobs.judge import explanation, hardware, log_analysis, mpi_reports, silence, success
+from airflow_provider_trainjobs.judge import (
+    explanation,
+    hardware,
+    log_analysis,
+    mpi_reports,
+    ray_reports,
+    silence,
+    success,
+)
 from airflow_provider_trainjobs.judge.endings import (
     ended_at,
     is_failed_spare,
@@ -61,6 +69,9 @@ def blame(attempt: Attempt, tails: Tails, around: Surroundings | None, now: floa
             )
     if starved := sorted(filter(ran_out_of_memory, attempt.pods), key=ended_at):
         return Blame(explanation.failure(starved[0], attempt, logs, around))
+    if by_ray := ray_reports.diagnosis(attempt, (log.memory_kill for log in logs.values())):
+        # The pod of a node that Ray has lost may yet say that it was evicted, or ran out of memory.
+        return _awaiting([pod for pod in attempt.pods if pod.rank == by_ray.rank], by_ray, attempt, now)
     least = _REPORT_SECONDS * any(pod.live and not pod.exit for pod in attempt.pods)
     if broken := _hardware_failure(attempt, logs, failed, certain):
         return Blame(broken, least)

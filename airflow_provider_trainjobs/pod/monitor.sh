@@ -25,8 +25,12 @@ tj_stop_if_apart() {
   tj_group_checked=1 tj_reason=$(tj_check_group)
   [ -n "$tj_reason" ] || return 0
   echo "$tj_reason" >"$tj_scratch/apart"
+  tj_stop_from_within
+}
+
+# No kubelet knows of this stop, so none would end a command that ignores it.
+tj_stop_from_within() {
   kill -TERM $$
-  # No kubelet knows of this stop, so none would end a command that ignores it.
   sleep "$tj_grace_seconds" &
   while kill -0 $!; do wait $!; done
   kill -KILL "$tj_child"
