@@ -15,7 +15,7 @@ class TrainJobError(AirflowException):
 
 
 class TrainJobInvalidError(TrainJobError, AirflowFailException):
-    """The arguments are wrong, the cluster will never accept them, or the nodes trained apart. Not retried."""
+    """The arguments or requirements are wrong, the cluster will never accept them, or the nodes trained apart."""
 
 
 class TrainJobAccessError(TrainJobError, AirflowFailException):
@@ -73,6 +73,7 @@ class TrainJobInterruptedError(TrainJobError):
 _CLASS_BY_KIND: dict[Kind, type[TrainJobError]] = {
     Kind.INVALID: TrainJobInvalidError,
     Kind.NOT_ONE_GROUP: TrainJobInvalidError,
+    Kind.BAD_REQUIREMENTS: TrainJobInvalidError,
     Kind.NAME_TAKEN: TrainJobStartupError,
     Kind.FORBIDDEN: TrainJobAccessError,
     Kind.UNAUTHORIZED: TrainJobConnectionError,

@@ -66,6 +66,7 @@ class TrainJobOperator(BaseOperator):
         secret_env: Table = None,
         files: PurePath | Table | Items = None,
         workdir: PurePath | Later = None,
+        requirements: PurePath | Items = None,
         volumes: Table = None,
         roles: Table = None,
         node_selector: Table = None,

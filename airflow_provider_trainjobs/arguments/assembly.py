@@ -10,6 +10,7 @@ import jinja2
 from jinja2.sandbox import SandboxedEnvironment
 
 from airflow_provider_trainjobs.arguments.local_files import locate, read_files
+from airflow_provider_trainjobs.arguments.requirements import read_requirements
 from airflow_provider_trainjobs.arguments.workdir import locate_workdir, pack_workdir
 from airflow_provider_trainjobs.model.diagnosis import invalid
 from airflow_provider_trainjobs.model.merging import layered
@@ -57,10 +58,13 @@ def assemble(preset: Mapping[str, Any], own: Mapping[str, Any], origin: Origin) 
 
 
 def _with_project(arguments: Mapping[str, Any], origin: Origin) -> dict[str, Any]:
-    """With the workdir read. One layer's replaces another's, so only the top one has to exist."""
-    read = dict(arguments)
+    """With the workdir and the requirements read. One layer's replaces another's, so only the top one has to exist."""
+    read, folder = dict(arguments), None
     if arguments.get("workdir") is not None:
-        read["workdir"] = pack_workdir(locate_workdir(arguments["workdir"], origin.folders), origin.folders[0])
+        folder = locate_workdir(arguments["workdir"], origin.folders)
+        read["workdir"] = pack_workdir(folder, origin.folders[0])
+    if arguments.get("requirements") is not None:
+        read["requirements"] = read_requirements(arguments["requirements"], origin.folders, folder)
     return read
 
 

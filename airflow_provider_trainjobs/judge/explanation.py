@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from airflow_provider_trainjobs.judge import startup
 from airflow_provider_trainjobs.judge.endings import is_interrupted, is_lost, ran_out_of_memory
 from airflow_provider_trainjobs.judge.log_analysis import LogAnalysis
+from airflow_provider_trainjobs.judge.requirements import failed_install
 from airflow_provider_trainjobs.judge.termination_message import termination_of
 from airflow_provider_trainjobs.model.diagnosis import Diagnosis, Kind
 from airflow_provider_trainjobs.model.record import Record
@@ -52,6 +53,8 @@ def disappearance(ranks: set[int]) -> Diagnosis:
 
 
 def failure(pod: PodView, attempt: Attempt, logs: Mapping[str, LogAnalysis], around: Surroundings | None) -> Diagnosis:
+    if diagnosis := failed_install(pod):
+        return diagnosis
     said = termination_of(pod)
     if said and said.gave_up == "gate":
         return _gate_timeout(pod, said.text, attempt, around)

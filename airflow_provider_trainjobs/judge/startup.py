@@ -9,11 +9,11 @@ from msgspec import Struct
 from airflow_provider_trainjobs.judge.endings import ended_at
 from airflow_provider_trainjobs.judge.queueing import shortage
 from airflow_provider_trainjobs.model.diagnosis import Diagnosis, Kind
+from airflow_provider_trainjobs.model.record import Record
 from airflow_provider_trainjobs.model.snapshot import Attempt, EventView, PodView, Surroundings
 
 # Long enough for an object that is being created right now, or for a pull's second try.
 PATIENCE_SECONDS = 15
-AT_THE_GATE = "at the gate, waiting for the other nodes"
 
 _PULL_REASONS = ("ErrImagePull", "ImagePullBackOff")
 _PASSING_TROUBLE = re.compile(
@@ -65,6 +65,10 @@ def assess(attempt: Attempt, through: set[int], around: Surroundings | None, now
     summary = f"{name_nodes(ranks)} did not start within startup_timeout, {limit:g} s."
     remedy = "remove that obstacle, or raise startup_timeout if it only needs more time."
     return Wait(detail, diagnosis=Diagnosis(Kind.STARTUP_TIMEOUT, summary, (worst.text,), remedy, rank=ranks[0]))
+
+
+def at_the_gate(record: Record) -> str:
+    return "installing the requirements" if record.installs else "at the gate, waiting for the other nodes"
 
 
 def why_suspended(attempt: Attempt, around: Surroundings | None) -> str:
@@ -139,7 +143,7 @@ def _held_up(pod: PodView, attempt: Attempt, events: list[EventView]) -> _Obstac
         remedy = _FIX_OBJECT if "not found" in message or "couldn't find" in message else "correct the pod's settings."
         return _Obstacle(pod.rank, f"{reason}: {message}", 9, False, give_up_at, remedy)
     if pod.at_gate_since:
-        return _Obstacle(pod.rank, AT_THE_GATE)
+        return _Obstacle(pod.rank, at_the_gate(attempt.record))
     # The job's own objects come a moment after its pods, or with the retry of a killed task.
     latest = next((event for event in events if f'"{pod.job}' not in event.message.replace(pod.name, "")), None)
     if latest and latest.reason in ("FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox"):

@@ -68,7 +68,7 @@ def _progress(
         return Verdict(State.TRAINING, f"{len(through)}{of} node{'s' * (record.nodes > 1)}", recheck_at=leader.deadline)
     if 0 in running and len(running) >= needed:
         # A probe's result can flicker, so these nodes may well be training. One that is at the gate gives up by itself.
-        detail = f"{startup.name_nodes(sorted(running - through))}: {startup.AT_THE_GATE}"
+        detail = f"{startup.name_nodes(sorted(running - through))}: {startup.at_the_gate(record)}"
         return Verdict(State.STARTING, detail, recheck_at=leader.deadline)
     wait = hardware.with_a_limit(startup.assess(attempt, through, around, now, queued_until), attempt, around, now)
     return Verdict(

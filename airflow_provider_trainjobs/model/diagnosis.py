@@ -39,6 +39,7 @@ class Kind(StrEnum):
     LOST = "lost"
     BAD_RESULT = "bad_result"
     NOT_ONE_GROUP = "not_one_group"
+    BAD_REQUIREMENTS = "bad_requirements"
 
 
 class Diagnosis(Struct, frozen=True, omit_defaults=True):

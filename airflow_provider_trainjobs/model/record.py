@@ -76,6 +76,7 @@ class Record(Struct, frozen=True, kw_only=True):
     grace_period: float = 0
     hardware_patterns: dict[str, str] = {}
     metric_patterns: dict[str, str] = {}
+    installs: bool = False  # Its nodes install requirements before they pass the gate.
 
     @property
     def has_stacks(self) -> bool:

@@ -9,6 +9,7 @@ from airflow_provider_trainjobs.model import fields as f
 from airflow_provider_trainjobs.model.merging import layered
 from airflow_provider_trainjobs.model.metric_patterns import MetricPatterns
 from airflow_provider_trainjobs.model.quantities import amount, readable
+from airflow_provider_trainjobs.model.requirements import Requirements
 from airflow_provider_trainjobs.model.workdir import Workdir
 
 TRAINER = "trainer"
@@ -143,6 +144,7 @@ class JobSpec(PodShape):
     secret_env: dict[f.VariableName, SecretSource] = {}
     files: dict[f.FileName, bytes] = {}
     workdir: InstanceOf[Workdir] | None = None
+    requirements: InstanceOf[Requirements] | None = None
     image_pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = None
     image_pull_secrets: f.ObjectNames = ()
     service_account_name: f.ObjectName | None = None

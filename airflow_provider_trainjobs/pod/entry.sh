@@ -74,6 +74,22 @@ tj_provide_home() {
   [ "$tj_home" = / ] || tj_link_contents "$tj_home" "$HOME"
 }
 
+# The workdir joins the path after the install, so that none of its modules can stand in for one of the installer's.
+tj_prepare_project() {
+  tj_workdir='' tj_overlay=''
+  if [ -e "$tj_config/workdir.sh" ]; then
+    . "$tj_config/workdir.sh"
+    tj_enter_workdir
+  fi
+  if [ -e "$tj_config/requirements-$TRAINJOB_ROLE.sh" ]; then
+    . "$tj_config/requirements-$TRAINJOB_ROLE.sh"
+    . "$tj_config/requirements.sh"
+    tj_install_requirements
+  fi
+  [ -z "$tj_workdir" ] || tj_put_workdir_on_the_path
+  [ -z "$tj_overlay" ] || tj_put_startup_on_the_path
+}
+
 tj_child='' tj_code='' tj_stopped='' tj_stopped_at='' tj_extra_fields=''
 trap tj_stop TERM
 tj_trap_signals tj_pass_on
@@ -87,15 +103,12 @@ shift
 echo trainjob-log/1 # a log that lacks this line has lost its beginning
 . "$tj_config/settings-$TRAINJOB_ROLE.sh"
 tj_provide_home
-if [ -e "$tj_config/workdir.sh" ]; then
-  . "$tj_config/workdir.sh"
-  tj_enter_workdir
-  tj_put_workdir_on_the_path
-fi
+tj_prepare_project
 . "$tj_config/role-$TRAINJOB_ROLE.sh"
 tj_install_python_hook
 tj_before_gate
 tj_gate
+[ -z "$tj_overlay" ] || tj_compare_versions
 tj_export
 tj_before_command
 : >"$tj_scratch/past-gate"

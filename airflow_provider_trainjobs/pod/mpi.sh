@@ -18,7 +18,6 @@ tj_greet() { tj_ask "$1" "$2" true; }
 tj_ask() { tj_remote "$1" "$2" "trainjob:$3"; }
 
 tj_before_gate() {
-  tj_deadline=$(($(date +%s) + tj_gate_seconds))
   mkdir -m 700 "$tj_mpi"
   mkdir -p "$tj_mpi/bin" "$tj_mpi/signalled" "$tj_mpi/greetings" "$tj_scratch/mpi-hosts"
   tj_check_transport
@@ -83,6 +82,7 @@ tj_await_worker() {
 }
 
 tj_await_workers() {
+  tj_deadline=$(($(date +%s) + tj_gate_seconds))
   # In the background, because only `wait` lets a trap run.
   tj_for_each_worker tj_await_worker &
   wait $!

@@ -75,13 +75,13 @@ def _job_script(spec: JobSpec, plan: Plan, layout: Layout) -> str:
         "tj_poll_seconds": 0.05 if plan.nodes <= 16 else 1,
         "tj_max_result_bytes": MAX_RESULT_BYTES,
     }
-    return _assignments(settings)
+    return assignments(settings)
 
 
 def _role_settings(spec: JobSpec, role: RolePlan) -> str:
     """What the entry script needs before it reads the framework's hooks, which look at what is installed."""
     home_is_given = "HOME" in user_variables(spec, role)
-    return _assignments({"tj_home_is_given": int(home_is_given), "tj_sees_stops": int(sees_stops(role))})
+    return assignments({"tj_home_is_given": int(home_is_given), "tj_sees_stops": int(sees_stops(role))})
 
 
 def _role_script(spec: JobSpec, plan: Plan, role: RolePlan) -> str:
@@ -96,7 +96,7 @@ def _role_script(spec: JobSpec, plan: Plan, role: RolePlan) -> str:
         *([f'tj_exec() {{ exec $tj_setsid "{_ENV_PROGRAM}" -- {aliases} "$@"; }}'] if aliases else []),
         *(f'. "$TRAINJOB_DIR/config/"{quote(name)}' for name in role.hooks),
     ]
-    return _assignments(role.settings) + "\n".join(lines) + "\n"
+    return assignments(role.settings) + "\n".join(lines) + "\n"
 
 
 def _thread_limit(role: RolePlan) -> list[str]:
@@ -108,5 +108,5 @@ def _thread_limit(role: RolePlan) -> list[str]:
     return [f'export OMP_NUM_THREADS="${{OMP_NUM_THREADS-{threads}}}"']
 
 
-def _assignments(settings: Mapping[str, object]) -> str:
+def assignments(settings: Mapping[str, object]) -> str:
     return "".join(f"{name}={quote(str(value))}\n" for name, value in settings.items())

@@ -91,6 +91,7 @@ def render(submission: Submission, name: str, namespace: str, now: float) -> lis
         min_nodes=plan.min_nodes,
         reports_rounds=bool(plan.min_nodes),
         answers_requests=True,
+        installs=bool(spec.requirements),
         gang_scheduled=bool(spec.volcano_queue or spec.coscheduler),
         exec_access=plan.exec_access,
         secret_sources={

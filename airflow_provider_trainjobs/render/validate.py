@@ -35,7 +35,7 @@ def plan_job(arguments: Mapping[str, Any], site: Site) -> tuple[JobSpec, Plan]:
     if spec.node_range[0] != spec.node_range[1] and not framework.elastic:
         raise invalid(f"nodes: {type(framework).__name__} needs a fixed count, not a range")
     try:
-        plan = with_preparation(framework.plan(spec, site), spec)
+        plan = with_preparation(framework.plan(spec, site), spec, site)
         problems += _plan_problems(spec, plan, site)
     except ValueError as error:  # a quantity inside pod_patch
         problems.append(f"pod_patch: {error}")
@@ -57,8 +57,8 @@ def _plan_problems(spec: JobSpec, plan: Plan, site: Site) -> Iterator[str]:
             continue
         if site.local:
             yield f"{field}command: is required on the local backend, which has no image entrypoint to run"
-        elif role.hooks or (spec.workdir and (role.slots or not role.helper)):
-            cause = "this framework" if role.hooks else "`workdir`"
+        elif role.hooks or ((spec.workdir or spec.requirements) and (role.slots or not role.helper)):
+            cause = "this framework" if role.hooks else "`workdir`" if spec.workdir else "`requirements`"
             yield (
                 f"{field}command: is required, because {cause} prepares the container before it starts; "
                 "put the image's entrypoint in `command`"

@@ -10,12 +10,13 @@ import jinja2
 from airflow.sdk import XComArg, get_current_context, macros
 from airflow.sdk.configuration import conf
 
-from airflow_provider_trainjobs.lifecycle.preview import abridged, as_yaml, preview
+from airflow_provider_trainjobs.lifecycle.preview import HIDDEN, abridged, as_yaml, preview
 from airflow_provider_trainjobs.model.diagnosis import ExplainedError, invalid
 from airflow_provider_trainjobs.model.identity import Owner
 from airflow_provider_trainjobs.model.outcome import Goal
 from airflow_provider_trainjobs.model.plan import Site
 from airflow_provider_trainjobs.model.presets import JOB_ARGUMENTS
+from airflow_provider_trainjobs.model.requirements import URL_LOGIN
 from airflow_provider_trainjobs.model.target import Target
 from airflow_provider_trainjobs.runtime.background import Background
 from airflow_provider_trainjobs.runtime.connection import backend_of, connect
@@ -55,7 +56,7 @@ def dry_run(operator: Any, given: Any) -> list[dict[str, Any]]:
         task.log.info("Manifest field %s", note)
     if workdir := job.arguments.get("workdir"):
         task.log.info("%s", workdir.summary)
-    task.log.info("Dry run. The task would submit:\n%s", as_yaml(abridged(objects)))
+    task.log.info("Dry run. The task would submit:\n%s", URL_LOGIN.sub(HIDDEN, as_yaml(abridged(objects))))
     return objects
 
 
