@@ -107,7 +107,7 @@ BUSY = """
         return sum(each for each in range(20)) if not depth else descend(depth - 1) + len(str([{}] * depth))
 
     def churn():
-        while True:
+        while not done.is_set():
             helper = threading.Thread(target=descend, args=(30,))
             helper.start()
             helper.join()
@@ -119,9 +119,12 @@ BUSY = """
     sample.__globals__["_LOOK_SECONDS"] = 0.0001
     sys.setswitchinterval(0.0001)
     open(sampler._folder + "/wanted", "w").close()
-    threading.Thread(target=churn, daemon=True).start()
+    done, churner = threading.Event(), threading.Thread(target=churn, daemon=True)
+    churner.start()
     while int(repr(taken)[6:-1]) < 3000:
         assert descend(50) == 5290
+    done.set()  # Python 3.12 raises in a thread that starts another during its shutdown.
+    churner.join()
     print("unharmed")
 """
 
