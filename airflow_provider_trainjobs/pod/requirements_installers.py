@@ -120,6 +120,7 @@ def error_lines(output: Sequence[str], build: Sequence[str], temporary: Path) ->
     first = next((index for index, line in enumerate(lines) if _ERROR_BEGINS.match(line)), 0)
     logs = _read_log(temporary / _LOG) + _read_log(temporary / _BUILDS_LOG)
     unread = [line for line in re.findall(r"Could not fetch URL .*", logs) if "404 Client Error" not in line]
+    unread += [line for line in lines[:first] if "is not a trusted or secure host" in line]
     return [*lines[first:], *(line for line in build if not _NOISE.match(line)), *unread[-1:]]
 
 

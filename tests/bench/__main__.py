@@ -9,7 +9,18 @@ from functools import cached_property
 from pathlib import Path
 
 import tests.conftest  # noqa: F401 - keeps this machine's own kube context and Airflow out of reach
-from tests.bench import cancel, curves, interfaces, python_hook, ray_start, recovery, scheduler, task_time, waiting
+from tests.bench import (
+    cancel,
+    curves,
+    interfaces,
+    project,
+    python_hook,
+    ray_start,
+    recovery,
+    scheduler,
+    task_time,
+    waiting,
+)
 from tests.harness.airflow import Airflow
 from tests.harness.cluster import open_cluster
 from tests.harness.namespace import Namespace
@@ -24,6 +35,8 @@ SECTIONS = {
     "hook": interfaces.through_the_hook,
     "command": interfaces.through_the_command,
     "ray": ray_start.side_by_side,
+    "workdir": project.workdir,
+    "requirements": project.requirements,
     "restart": recovery.ours_alone,
     "recovery": recovery.side_by_side,
     "lost-machine": recovery.lost_machine,

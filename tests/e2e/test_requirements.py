@@ -1,5 +1,6 @@
 """Requirements, installed by the real pip and uv from an index that the tests serve."""
 
+import re
 import time
 
 import pytest
@@ -48,7 +49,7 @@ def job(index, tmp_path_factory):
         plain = {"framework": "plain", "image": PYTHON, "nodes": 2, "command": ["tool"], "requirements": ["tool"]}
         plain["startup_timeout"] = 40
         tools = with_installer(installer, tmp_path_factory.getbasetemp())
-        return layered(layered({**plain, "env": {"PIP_INDEX_URL": index.url}}, tools), own)
+        return layered(layered({**plain, "env": index.settings(installer)}, tools), own)
 
     return arguments
 
@@ -107,7 +108,7 @@ def test_an_elastic_job_goes_on_without_a_node_that_differs(namespace, index, jo
     command = ["torchrun", "--no-python", "python", "-c", script]
     arguments = job(framework="torch", image=TRAIN, command=command, env=for_one_node(index, without_the_latest))
     assert result_of(namespace, **arguments | {"nodes": (2, 3)}) == 2
-    index.intercept = lambda request: None if "/node-0/" in request.path else without_the_latest(request)
+    index.intercept = lambda request: without_the_latest(request) if re.match("/node-[12]", request.path) else None
     with pytest.raises(TrainJobStartupError, match="different versions"):
         result_of(namespace, **arguments | {"nodes": (2, 3)})
 
@@ -131,6 +132,12 @@ def test_a_pod_that_is_deleted_while_it_installs_restarts_the_group(namespace, i
         assert "installing the requirements" in str(hook.status(reference))
         namespace.delete_pod(next(pod for pod in namespace.pods() if "-a1-1-" in pod["metadata"]["name"]))
         assert hook.wait(reference) == "2.0"
+
+
+@pytest.mark.slow
+def test_an_index_that_pip_does_not_trust_is_named(namespace, job):
+    with pytest.raises(TrainJobInvalidError, match="is not a trusted or secure host"):
+        result_of(namespace, **job("pip", env={"PIP_TRUSTED_HOST": ""}))
 
 
 @pytest.mark.slow

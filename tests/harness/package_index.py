@@ -67,6 +67,10 @@ class PackageIndex(ThreadingHTTPServer):
         self.intercept = lambda request: None
         self.closed = threading.Event()
 
+    def settings(self, installer):
+        """The variables that point an installer here. pip refuses plain HTTP unless it is told."""
+        return {"PIP_INDEX_URL": self.url, **({"PIP_TRUSTED_HOST": self.address} if installer == "pip" else {})}
+
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
         return self
