@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import ast
+import contextlib
 import functools
 import importlib
 import json
@@ -19,52 +19,64 @@ DAG_MODULE = "trainjob_dag"  # What travels from the DAG file lives here, where 
 _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "HOROVOD_RANK", "RANK", "PADDLE_TRAINER_ID")
 
 
-def definition(source: str, first_line: int, *, is_the_task: bool = False) -> ast.Module:
-    """At its own lines and columns, less the annotations of functions and the task's decorator, which are the DAG's."""
-    if source[0].isspace():
-        block: Any = ast.parse("if 1:\n" + source).body[0]
-        first_line -= 1
-    else:
-        block = ast.parse(source)
-    defined = block.body[0]
-    if is_the_task:
-        defined.decorator_list = []
-    if isinstance(defined, ast.FunctionDef):
-        defined.returns = None
-        for node in ast.walk(defined.args):
-            if isinstance(node, ast.arg):
-                node.annotation = None
-    return ast.increment_lineno(ast.Module([defined], []), first_line - 1)
-
-
 def main() -> None:
-    with open(os.path.join(os.path.dirname(__file__), CALL_FILE), encoding="utf-8") as file:
-        call = json.load(file)
-    sys.path[0] = os.path.dirname(__file__)
-    values: Any = importlib.import_module("function_values")
-    sys.path[0] = os.environ["TRAINJOB_FILES_DIR"]
-    module = sys.modules[DAG_MODULE] = types.ModuleType(DAG_MODULE)
-    if "TRAINJOB_RAY_NODES" in os.environ:  # Ray's workers cannot import this module, so its functions travel whole.
-        importlib.import_module("ray.cloudpickle").register_pickle_by_value(module)
-    _show_in_tracebacks(call)
-    decode = functools.partial(values.decode, find_class=_find_class)
     try:
-        for part in call["parts"]:
-            if "value" in part:
-                setattr(module, part["name"], decode(part["value"]))
-            else:
-                tree = definition(part["source"], part["first_line"], is_the_task=part.get("name") == call["name"])
-                exec(compile(tree, call["path"], "exec", call["flags"], dont_inherit=True), vars(module))
-        value = getattr(module, call["name"])(*decode(call["args"]), **decode(call["kwargs"]))
+        call, values, decode = _load()
+        value = getattr(sys.modules[DAG_MODULE], call["name"])(*decode(call["args"]), **decode(call["kwargs"]))
     except Exception as error:
-        # Python's own hook would look for the DAG file on disk, and begin with this frame.
-        own_frames = error.__traceback__.tb_next if error.__traceback__ else None
-        sys.stderr.write("".join(traceback.format_exception(type(error), error, own_frames)))
+        # Python's own hook would look for the DAG file on disk, and begin with the frames of this one.
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_code.co_filename == __file__:
+            frames = frames.tb_next
+        sys.stderr.write("".join(traceback.format_exception(type(error), error, frames)))
         sys.exit(1)
     ranks = [os.environ[name] for name in (*_RANK_VARIABLES, "TRAINJOB_NODE_RANK") if name in os.environ]
     if ranks[0] == "0":
         with open(os.environ["TRAINJOB_RESULT_FILE"], "w", encoding="utf-8") as file:
             file.write(_as_result(value, values, call["max_result_bytes"]))
+
+
+def _load() -> tuple[Any, Any, Any]:
+    """Builds the DAG file's module. Returns the call, the module function_values and its decoder."""
+    with open(os.path.join(os.path.dirname(__file__), CALL_FILE), encoding="utf-8") as file:
+        call = json.load(file)
+    sys.path[0] = os.path.dirname(__file__)
+    values: Any = importlib.import_module("function_values")
+    sources: Any = importlib.import_module("function_source")
+    sys.path[0] = os.environ["TRAINJOB_FILES_DIR"]
+    module = sys.modules[DAG_MODULE] = types.ModuleType(DAG_MODULE)
+    if "TRAINJOB_RAY_NODES" in os.environ:  # Ray's workers cannot import these modules, so their functions go whole.
+        for each in (module, sources):
+            importlib.import_module("ray.cloudpickle").register_pickle_by_value(each)
+    _show_in_tracebacks(call)
+    decode = functools.partial(values.decode, find_class=_find_class)
+    setattr(module, sources.ANNOTATE, sources.annotate)
+    for part in call["parts"]:
+        if "value" in part:
+            setattr(module, part["name"], decode(part["value"]))
+            continue
+        defaults = part.get("defaults", {})
+        vars(module).update({sources.DEFAULT_PREFIX + name: decode(value) for name, value in defaults.items()})
+        is_the_task = part.get("name") == call["name"]
+        tree = sources.stand_alone(_parse(part, call, sources), is_the_task=is_the_task, sent_defaults=defaults)
+        exec(compile(tree, call["path"], "exec", call["flags"], dont_inherit=True), vars(module))
+    return call, values, decode
+
+
+def _parse(part: Any, call: Any, sources: Any) -> Any:
+    forgiving = sys.version_info < (3, 14) and not call["flags"]
+    with contextlib.suppress(SyntaxError):
+        return sources.parse(part["source"], part["first_line"], forgiving=forgiving)
+    text, lines = part["older"]["source"], part["older"]["lines"]
+    try:
+        return sources.parse_rewritten(text, lines, forgiving=forgiving)
+    except SyntaxError as error:
+        line = lines[min(error.lineno or 1, len(lines)) - 1]
+    sys.exit(
+        f"{call['path']}, line {line}: {part['name']} uses syntax that the image's Python "
+        f"{sys.version_info[0]}.{sys.version_info[1]} lacks. Rewrite it, or use an image with a later Python.\n"
+        f"    {linecache.getline(call['path'], line).strip()}"
+    )
 
 
 def _show_in_tracebacks(call: dict[str, Any]) -> None:
@@ -98,3 +110,5 @@ def _as_result(value: object, values: Any, max_bytes: int) -> str:
 
 if __name__ == "__main__":
     main()
+elif __name__ == "__mp_main__":  # A process that multiprocessing starts afresh, such as a data loader's.
+    _load()

@@ -22,8 +22,10 @@ from typing import Any
 TAG = "trainjob/type"
 REFUSAL = "refusal"  # The tag of a return value that could not be sent, with the reason in its place.
 
+_PYDANTIC_STATE = ("__pydantic_fields_set__", "__pydantic_private__")
 _COLLECTIONS = (tuple, set, frozenset)
 _MAPPINGS = (dict, collections.OrderedDict, collections.Counter)
+_FACTORIES = {kind.__name__: kind for kind in (int, float, str, list, dict, set)}
 # Each of these is its own text.
 _TEXTS: dict[str, Callable[[str], Any]] = {
     "float": float,
@@ -40,11 +42,12 @@ class CannotTravelError(ValueError):
     """Its message begins with the place of the value, such as `config['out']`."""
 
 
-def encode(value: Any, place: str, name_class: Callable[[type], str]) -> Any:
+def encode(value: Any, place: str, name_class: Callable[[type], str], *, exact: bool = False) -> Any:
+    """Unless `exact`, a tensor or the like becomes plain data, as a return value must to get into XCom."""
     kind = type(value)
 
     def inner(item: Any, step: str) -> Any:
-        return encode(item, place + step, name_class)
+        return encode(item, place + step, name_class, exact=exact)
 
     if value is None or kind in (bool, int, str) or (kind is float and math.isfinite(value)):
         return value
@@ -65,10 +68,20 @@ def encode(value: Any, place: str, name_class: Callable[[type], str]) -> Any:
     if isinstance(value, enum.Enum):
         return _tagged("enum", [name_class(kind), inner(value.value, ".value")])
     if (fields := _fields_of(value)) is not None:
-        return _tagged("record", [name_class(kind), {name: inner(item, f".{name}") for name, item in fields.items()}])
+        encoded = {name: inner(item, f".{name}") for name, item in fields.items()}
+        others = _other_attributes(value, fields) if exact else {}
+        return _tagged(
+            "record", [name_class(kind), encoded, {name: inner(others[name], f".{name}") for name in others}]
+        )
     if (found := _encode_by_parts(value)) is not None:
         return found
-    if (plainer := _plainer(value)) is not value:
+    if exact and kind is collections.defaultdict and value.default_factory in _FACTORIES.values():
+        return _tagged("defaultdict", [value.default_factory.__name__, inner(dict(value), "")])
+    if exact and kind.__module__ == "numpy" and getattr(getattr(value, "dtype", None), "kind", "O") in "biufcSU":
+        shape = list(value.shape) if kind.__name__ == "ndarray" else None
+        return _tagged("numpy", [inner(value.tolist(), ""), value.dtype.str, shape])
+    # Airflow's own lazy lists and mappings stand for plain ones.
+    if (not exact or kind.__module__.startswith("airflow")) and (plainer := _plainer(value)) is not value:
         return inner(plainer, "")
     raise CannotTravelError(f"{place} is a {kind.__qualname__}, which cannot travel")
 
@@ -84,7 +97,7 @@ def decode(data: Any, find_class: Callable[[str], Any]) -> Any:
     if tag == "enum" and issubclass(kind := find_class(content[0]), enum.Enum):
         return kind(content[1])
     if tag == "record":
-        return _record(find_class(content[0]), content[1])
+        return _record(find_class(content[0]), *content[1:])
     return _READERS[tag](content)
 
 
@@ -95,18 +108,37 @@ def _tagged(tag: str, content: Any) -> dict[str, Any]:
 def _fields_of(value: Any) -> dict[str, Any] | None:
     """Of a dataclass, a named tuple or a pydantic model."""
     if dataclasses.is_dataclass(value) and not isinstance(value, (type, Mapping)):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return {
+            field.name: getattr(value, field.name) for field in dataclasses.fields(value) if hasattr(value, field.name)
+        }
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return dict(zip(value._fields, value))
     return dict(value) if hasattr(type(value), "model_construct") else None
 
 
-def _record(kind: Any, fields: dict[str, Any]) -> Any:
+def _other_attributes(value: Any, fields: dict[str, Any]) -> dict[str, Any]:
+    """Such as __post_init__ sets, and a pydantic model's private ones."""
+    others = {name: item for name, item in getattr(value, "__dict__", {}).items() if name not in fields}
+    return {**others, **{name: getattr(value, name) for name in _PYDANTIC_STATE if hasattr(value, name)}}
+
+
+def _record(kind: Any, fields: dict[str, Any], others: dict[str, Any] | None = None) -> Any:
+    made = _with_fields(kind, fields)
+    for name, item in (others or {}).items():
+        if name in _PYDANTIC_STATE:
+            object.__setattr__(made, name, item)
+        else:
+            vars(made)[name] = item
+    return made
+
+
+def _with_fields(kind: Any, fields: dict[str, Any]) -> Any:
     """The fields are those of a finished object, so no validator or __post_init__ may change them again."""
     if dataclasses.is_dataclass(kind) and isinstance(kind, type):
         made = object.__new__(kind)
         for field in dataclasses.fields(kind):
-            object.__setattr__(made, field.name, fields[field.name])
+            if field.name in fields:
+                object.__setattr__(made, field.name, fields[field.name])
         return made
     if issubclass(kind, tuple):
         return kind._make(fields.values())
@@ -154,12 +186,20 @@ def _pendulum(parts: list[Any]) -> Any:
         return _datetime(parts)
 
 
+def _numpy(parts: list[Any]) -> Any:
+    items, dtype, shape = parts
+    array = importlib.import_module("numpy").array(items, dtype)
+    return array[()] if shape is None else array.reshape(shape)
+
+
 _READERS: dict[str, Callable[[Any], Any]] = {
     **_TEXTS,
     **{kind.__name__: kind for kind in _COLLECTIONS},
     "dict": dict,
     "OrderedDict": collections.OrderedDict,
     "Counter": lambda pairs: collections.Counter(dict(pairs)),
+    "defaultdict": lambda parts: collections.defaultdict(_FACTORIES[parts[0]], parts[1]),
+    "numpy": _numpy,
     "bytes": lambda text: text.encode("latin-1"),
     "bytearray": lambda text: bytearray(text, "latin-1"),
     "datetime": _datetime,

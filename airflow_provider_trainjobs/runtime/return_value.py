@@ -3,10 +3,12 @@
 import functools
 import sys
 from collections.abc import Callable
+from dataclasses import is_dataclass
 from typing import Any
 
 from airflow.sdk.serde import serialize
 
+from airflow_provider_trainjobs.arguments.functions.dependencies import enclosed_by
 from airflow_provider_trainjobs.judge.result import bad_result
 from airflow_provider_trainjobs.pod.function_runner import DAG_MODULE
 from airflow_provider_trainjobs.pod.function_values import REFUSAL, TAG, decode
@@ -28,8 +30,7 @@ def return_value(result: Any, function: Callable[..., Any] | None) -> Any:
         module, _, path = name.partition(":")
         outermost, *inner = path.split(".")
         if module == DAG_MODULE and function:
-            cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-            scope = {**function.__globals__, **{name: cell.cell_contents for name, cell in cells}}
+            scope = {**function.__globals__, **enclosed_by(function)}
         else:
             scope = vars(sys.modules[module]) if module in sys.modules else {}
         if outermost not in scope or "<locals>" in inner:
@@ -40,9 +41,22 @@ def return_value(result: Any, function: Callable[..., Any] | None) -> Any:
         raise bad_result(f"cannot be sent back: {result.get('value')}", _REMEDY)
     try:
         value = decode(result, find_class)
-        serialize(value)  # Airflow would otherwise fail the task afterwards, and retry it.
+        _check_for_xcom(value, "the return value")  # Airflow would otherwise fail the task afterwards, and retry it.
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise bad_result(
             f"is a return value that Airflow cannot take: {str(error).partition('. ')[0]}", _REMEDY
         ) from None
     return value
+
+
+def _check_for_xcom(value: Any, place: str) -> None:
+    """Raises TypeError for the innermost part that XCom refuses."""
+    try:
+        serialize(value)
+    except TypeError:
+        items = value.items() if isinstance(value, dict) else enumerate(value) if type(value) in (list, tuple) else ()
+        for key, item in items:
+            _check_for_xcom(item, f"{place}[{key!r}]")
+        for name, item in vars(value).items() if is_dataclass(value) and hasattr(value, "__dict__") else ():
+            _check_for_xcom(item, f"{place}.{name}")
+        raise TypeError(f"{place} is a {type(value).__name__}, which XCom does not hold") from None

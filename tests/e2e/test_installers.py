@@ -1,6 +1,5 @@
 """The real pip and uv on the local backend, against an index that the tests serve."""
 
-import os
 import socket
 import subprocess
 import sys
@@ -11,12 +10,11 @@ import pytest
 
 from airflow_provider_trainjobs import TrainJobInvalidError, TrainJobStartupError
 from tests.harness.frameworks import result_of
+from tests.harness.functions import PYTHONS
 from tests.harness.package_index import PackageIndex, wheel, with_installer
 from tests.harness.projects import write_files
 
 both_installers = pytest.mark.parametrize("installer", ["pip", "uv"])
-# Further Pythons to build the stand-in for an image from, joined by colons. Each needs a pip of its own.
-PYTHONS = [sys.executable, *filter(None, os.environ.get("TRAINJOBS_TEST_PYTHONS", "").split(":"))]
 BACKEND = """
 import os, zipfile
 def build_editable(wheel_directory, config_settings=None, metadata_directory=None):
@@ -143,7 +141,7 @@ def test_a_failed_build_gives_its_own_error_unless_the_index_was_down(run, index
 @pytest.mark.slow
 @both_installers
 def test_a_cache_spares_the_second_start_its_downloads(run, index, tmp_path, installer):
-    env = {f"{installer.upper()}_CACHE_DIR": str(tmp_path), "PIP_TRUSTED_HOST": index.address}
+    env = {f"{installer.upper()}_CACHE_DIR": str(tmp_path), **index.settings(installer)}
     run(installer, ["top"], env=env)
     first, index.downloads = index.downloads, []
     run(installer, ["top"], env=env)

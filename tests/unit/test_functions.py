@@ -7,11 +7,9 @@ import functools
 import json
 import logging
 import math
-import os
 import os.path as paths
 import random
 import re
-import subprocess
 import sys
 import threading
 import typing
@@ -27,30 +25,19 @@ import pytest
 from airflow.sdk import Variable
 
 from airflow_provider_trainjobs.arguments.functions.launch import calling
-from airflow_provider_trainjobs.arguments.functions.packing import RUNNER, function_files
+from airflow_provider_trainjobs.arguments.functions.packing import function_files
 from airflow_provider_trainjobs.model.diagnosis import Problem
 from airflow_provider_trainjobs.pod.function_values import TAG
 from airflow_provider_trainjobs.runtime.return_value import return_value
+from tests.harness.functions import PYTHONS, run_as_a_pod
 from tests.harness.waiting import wait_until
 
-PYTHONS = [sys.executable, *filter(None, os.environ.get("TRAINJOBS_TEST_PYTHONS", "").split(":"))]
 LIMIT = 3
 
 
 @pytest.fixture
 def run(tmp_path):
-    """Returns the traceback, the result's text or None. The pod's Python has no packages, unless it is told."""
-
-    def run(function, *args, env=None, python=(sys.executable, "-IS"), **kwargs):
-        for name, text in function_files(function, args, kwargs).items():
-            (tmp_path / name).parent.mkdir(exist_ok=True)
-            (tmp_path / name).write_text(text)
-        result = tmp_path / "result"
-        own = {"TRAINJOB_FILES_DIR": str(tmp_path), "TRAINJOB_RESULT_FILE": str(result), "TRAINJOB_NODE_RANK": "0"}
-        done = subprocess.run([*python, tmp_path / RUNNER], env=own | (env or {}), capture_output=True, text=True)
-        return done.stderr if done.returncode else result.read_text() if result.exists() else None
-
-    return run
+    return functools.partial(run_as_a_pod, tmp_path)
 
 
 @pytest.fixture
@@ -171,6 +158,16 @@ def test_values_that_need_a_package_of_the_image(call):
     assert with_types(call(echo, values, python=[sys.executable, "-I"])) == with_types(values)
 
 
+def test_an_array_arrives_as_one(call):
+    numpy = pytest.importorskip("numpy")
+
+    def work(weights, rate):
+        return [repr(weights * 2), repr(rate)]
+
+    values = numpy.array([[1, 2]], "float32"), numpy.float32(0.1)
+    assert call(work, *values, python=[sys.executable, "-I"]) == work(*values)
+
+
 PATTERN = re.compile(r"\d+")
 DEFAULTS = Settings(0.25, Schedule.WARM)
 log = logging.getLogger("training")
@@ -260,6 +257,7 @@ def test_an_argument_that_cannot_travel_is_named():
     [
         ("{'model': object()}", "the return value['model'] is a object"),
         ("'x' * 70000", "the return value is 70,002 bytes"),
+        ("{'out': [1, __import__('pathlib').Path('/x')]}", "the return value['out'][1] is a PosixPath"),
         ("b'bytes'", "is a return value that Airflow cannot take"),
         ("__import__('collections').namedtuple('Inside', 'a')(1)", "Inside is a class that the DAG file neither"),
     ],

@@ -5,34 +5,67 @@ import builtins
 import inspect
 import symtable
 import sys
+from annotationlib import Format
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
+from airflow_provider_trainjobs.arguments.functions.older_syntax import for_older_pythons
 from airflow_provider_trainjobs.pod import function_runner as runner
+from airflow_provider_trainjobs.pod import function_source
 from airflow_provider_trainjobs.pod.function_values import CannotTravelError, encode
 
 _NOT_IN_PODS = ("airflow", "airflow_provider_trainjobs")
+_Place = tuple[int, ...]  # Parts are run in this order.
 
 
 class Dependencies:
-    """Collects the parts that the pod runs, each after those that it needs. Raises CannotTravelError."""
+    """Collects the parts that the pod runs. Raises CannotTravelError."""
 
-    def __init__(self, function: Callable[..., Any], flags: int, sent_files: Collection[str]) -> None:
-        self.parts: list[dict[str, Any]] = []
-        self._function, self._flags = function, flags
+    def __init__(self, function: Callable[..., Any], sent_files: Collection[str]) -> None:
+        self._parts: list[tuple[_Place, dict[str, Any]]] = []
+        self._function = function
         self._file = Path(function.__code__.co_filename)
         self._sent = {name.partition("/")[0].removesuffix(".py") for name in sent_files}
         self._imports = _imports_by_name(ast.parse("".join(inspect.findsource(function)[0])))
         self._values: dict[str, object] = {function.__code__.co_name: function}
         self._add_definition(function.__code__.co_name, function)
 
-    def encode(self, value: object, place: str) -> Any:
+    @property
+    def parts(self) -> list[dict[str, Any]]:
+        """In the order in which the DAG file made them, as two classes may well use each other."""
+        return [part for _, part in sorted(self._parts, key=lambda each: each[0])]
+
+    def encode(self, value: object, place: str, classes: list[type] | None = None) -> Any:
+        """Adds the classes of the value and its parts to `classes`."""
+
+        def name_class(kind: type) -> str:
+            if classes is not None:
+                classes.append(kind)
+            return self._name_class(kind)
+
         try:
-            return encode(value, place, self._name_class)
+            return encode(value, place, name_class, exact=True)
         except RecursionError:
             raise CannotTravelError(f"{place} contains itself") from None
+
+    def _place_of(self, defined: Any) -> _Place:
+        """What a function such as one with @dag defines comes after all that the file itself does."""
+        scope, name = self._function.__globals__, defined.__qualname__.partition(".")[0]
+        if "<locals>" not in defined.__qualname__ and name in scope:
+            return 1, list(scope).index(name)
+        return 2, defined.__code__.co_firstlineno if inspect.isfunction(defined) else vars(defined).get(
+            "__firstlineno__", 0
+        )
+
+    @contextmanager
+    def _if_it_can_travel(self) -> Iterator[None]:
+        parts, values = list(self._parts), dict(self._values)
+        try:
+            yield
+        except CannotTravelError:
+            self._parts, self._values = parts, values
 
     def _name_class(self, kind: type) -> str:
         if kind.__module__ != self._function.__module__:
@@ -54,28 +87,54 @@ class Dependencies:
         if is_definition and defined.__module__ == self._function.__module__ and defined.__name__ == name:
             self._add_definition(name, defined)
         elif statements := self._statements_that_import(name, value):
-            self.parts += [{"source": ast.unparse(each), "first_line": each.lineno} for each in statements]
+            self._parts += [((0, 0), {"source": ast.unparse(each), "first_line": each.lineno}) for each in statements]
         else:
-            self.parts.append({"name": name, "value": self.encode(value, name)})
+            classes: list[type] = []
+            part = {"name": name, "value": self.encode(value, name, classes)}
+            own = (self._place_of(kind) for kind in classes if kind.__module__ == self._function.__module__)
+            self._parts.append(((*max(own, default=(0, 0)), 1), part))
 
     def _add_definition(self, name: str, defined: Any) -> None:
         try:
             lines, first_line = inspect.getsourcelines(defined)
         except OSError, TypeError:
             raise CannotTravelError(f"the source of {name} cannot be read, so it must be defined in a file") from None
-        tree = runner.definition("".join(lines), first_line, is_the_task=defined is self._function)
-        scope = {**self._function.__globals__, **_enclosed_by(self._function), **_enclosed_by(defined)}
-        for used in self._outside_names(tree):
+        source = "".join(lines)
+        scope = {**self._function.__globals__, **enclosed_by(self._function), **enclosed_by(defined)}
+        tree = function_source.parse(source, first_line)
+        defaults = self._defaults(defined, tree, scope)
+        function_source.stand_alone(tree, is_the_task=defined is self._function, sent_defaults=defaults)
+        needed = self._outside_names(tree, with_annotations=False)
+        for used in sorted(needed - {function_source.DEFAULT_PREFIX + parameter for parameter in defaults}):
             if used in scope and not used.startswith("__"):
                 self._add(used, scope[used])
             elif used not in (name, "__name__", *self._values) and not hasattr(builtins, used):
                 raise CannotTravelError(f"{name} uses {used}, which cannot travel")
-        self.parts.append({"name": name, "source": "".join(lines), "first_line": first_line})
+        # An annotation may name what only a type checker imports. Those of a class's fields are read by libraries.
+        for used in sorted(self._outside_names(tree, with_annotations=True) & scope.keys() - needed):
+            with nullcontext() if used in _names_in_fields(tree) else self._if_it_can_travel():
+                self._add(used, scope[used])
+        part = {"name": name, "source": source, "first_line": first_line, "defaults": defaults}
+        older = for_older_pythons(function_source.parse(source, first_line))
+        self._parts.append((self._place_of(defined), {**part, "older": older}))
 
-    def _outside_names(self, tree: ast.Module) -> list[str]:
-        # pydantic and dataclasses read a class's annotations, even where they are only text.
-        is_class = isinstance(tree.body[0], ast.ClassDef)
-        future = "from __future__ import annotations\n" if self._flags and not is_class else ""
+    def _defaults(self, defined: Any, tree: ast.Module, scope: dict[str, Any]) -> dict[str, Any]:
+        """As values, since in `rate=rate` inside a loop the name has moved on by now."""
+        sent: dict[str, Any] = {}
+        if not isinstance(node := tree.body[0], ast.FunctionDef | ast.AsyncFunctionDef):
+            return sent
+        parameters = inspect.signature(defined, annotation_format=Format.FORWARDREF).parameters
+        for name, holder, position in function_source.defaults_of(node.args):
+            value, written = parameters[name].default, holder[position]
+            if not isinstance(written, ast.Name):
+                with self._if_it_can_travel():
+                    sent[name] = self.encode(value, name)
+            elif {**vars(builtins), **scope}.get(written.id, self) is not value:
+                sent[name] = self.encode(value, f"the default of {name}")
+        return sent
+
+    def _outside_names(self, tree: ast.Module, *, with_annotations: bool) -> set[str]:
+        future = "" if with_annotations else "from __future__ import annotations\n"
         try:
             table = symtable.symtable(future + ast.unparse(tree), "", "exec")
         except SyntaxError as error:  # It assigns to a variable of an enclosing function.
@@ -84,15 +143,17 @@ class Dependencies:
         set_inside = {each.get_name() for each in symbols if each.is_assigned() or each.is_imported()}
         # Where the DAG file has a name of its own, that is the one that its author meant.
         provided = set_inside - self._function.__globals__.keys()
-        return sorted({each.get_name() for each in symbols if each.is_referenced()} - provided)
+        return {each.get_name() for each in symbols if each.is_referenced()} - provided
 
     def _statements_that_import(self, name: str, value: object) -> list[ast.stmt]:
         """A constant travels as its value, which needs no module in the image."""
-        statements = self._imports.get(name, [])
         if not (inspect.ismodule(value) or callable(value)):
             with suppress(CannotTravelError):
-                encode(value, name, str)
+                encode(value, name, str, exact=True)
                 return []
+        statements = [each for each in self._imports.get(name, []) if _imported_by(each) is value]
+        # `import a.b` and `import a.c` both give the name `a`. One inside a function or an `if` may never have run.
+        statements[1:] = [each for each in statements[1:] if "." in each.names[0].name and each.col_offset == 0]
         for statement in statements:
             source = statement.module if isinstance(statement, ast.ImportFrom) else statement.names[0].name
             self._check_importable(source or "", name)
@@ -112,7 +173,7 @@ class Dependencies:
 
 
 def _imports_by_name(tree: ast.AST) -> dict[str, list[ast.Import | ast.ImportFrom]]:
-    """One statement for each name. `import a.b` and `import a.c` both give the name `a`."""
+    """Each with one name, the outermost first."""
     found: dict[str, list[ast.Import | ast.ImportFrom]] = {}
     nodes = list(ast.iter_child_nodes(tree))
     while nodes:
@@ -120,15 +181,27 @@ def _imports_by_name(tree: ast.AST) -> dict[str, list[ast.Import | ast.ImportFro
         if isinstance(node, ast.Import | ast.ImportFrom):
             for alias in node.names:
                 one = ast.Import([alias]) if isinstance(node, ast.Import) else ast.ImportFrom(node.module, [alias], 0)
-                one.lineno = node.lineno
                 name = alias.asname or alias.name.partition(".")[0]
-                if name not in found or ("." in alias.name and node.col_offset == 0):
-                    found.setdefault(name, []).append(one)
+                found.setdefault(name, []).append(ast.copy_location(one, node))
         nodes += ast.iter_child_nodes(node)
     return found
 
 
-def _enclosed_by(defined: Any) -> dict[str, object]:
+def _imported_by(statement: ast.Import | ast.ImportFrom) -> object:
+    """The DAG file may have bound the name to something else since."""
+    alias = statement.names[0]
+    if isinstance(statement, ast.ImportFrom):
+        return getattr(sys.modules.get(statement.module or ""), alias.name, None)
+    return sys.modules.get(alias.name if alias.asname else alias.name.partition(".")[0])
+
+
+def _names_in_fields(tree: ast.Module) -> set[str]:
+    lines = (line for node in ast.walk(tree) if isinstance(node, ast.ClassDef) for line in node.body)
+    annotations = (line.annotation for line in lines if isinstance(line, ast.AnnAssign))
+    return {node.id for annotation in annotations for node in ast.walk(annotation) if isinstance(node, ast.Name)}
+
+
+def enclosed_by(defined: Any) -> dict[str, object]:
     """The variables of enclosing functions, such as one with @dag, that a function or a class's methods use."""
     enclosed = {}
     for function in filter(inspect.isfunction, vars(defined).values() if inspect.isclass(defined) else [defined]):

@@ -25,7 +25,7 @@ def function_files(
     code = function.__code__
     flags = code.co_flags & __future__.annotations.compiler_flag
     try:
-        needs = Dependencies(function, flags, sent_files)
+        needs = Dependencies(function, sent_files)
         arguments = {
             "args": [needs.encode(value, f"argument {position}") for position, value in enumerate(args, start=1)],
             "kwargs": {name: needs.encode(value, f"argument {name}") for name, value in kwargs.items()},
@@ -33,7 +33,7 @@ def function_files(
     except CannotTravelError as error:
         raise invalid(f"{function.__name__}: {error}. Pass plain data, and make the rest inside the function") from None
     call = {"name": code.co_name, "path": code.co_filename, "flags": flags, "max_result_bytes": MAX_RESULT_BYTES}
-    files = {**pod.scripts("function_runner.py", "function_values.py")}
+    files = {**pod.scripts("function_runner.py", "function_source.py", "function_values.py")}
     files[CALL_FILE] = json.dumps({**call, "parts": needs.parts, **arguments})
     return {f"{FOLDER}/{name}": text for name, text in files.items()}
 

@@ -1,0 +1,216 @@
+"""DAG files as people write them for Python 3.14, with their function run by older Pythons too."""
+
+import importlib.util
+import json
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from airflow_provider_trainjobs.arguments.functions.packing import function_files
+from airflow_provider_trainjobs.model.diagnosis import Problem
+from tests.harness.functions import PYTHONS, run_as_a_pod
+
+each_python = pytest.mark.parametrize("python", PYTHONS)
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    """Returns the function `work` of a DAG file with that text."""
+
+    def loaded(text):
+        (tmp_path / "dags").mkdir()
+        (path := tmp_path / "dags/dag.py").write_text(textwrap.dedent(text))
+        module = importlib.util.module_from_spec(spec := importlib.util.spec_from_file_location("dag", path))
+        monkeypatch.setitem(sys.modules, "dag", module)
+        spec.loader.exec_module(module)
+        return module.work
+
+    return loaded
+
+
+SOURCES = {
+    "annotations": """
+        import dataclasses, typing
+        if typing.TYPE_CHECKING:
+            from torch import Tensor
+        from airflow.sdk import Context
+
+        @dataclasses.dataclass
+        class Node:
+            size: int = 1
+            sizes: list[int] | None = None
+            following: Node | None = None
+            weight: Tensor = None
+            KINDS: typing.ClassVar[dict[str, int]] = {}
+
+            def grown(self, context: Context = None) -> Node:
+                return Node(self.size + 1)
+
+        def work() -> dict[str, Tensor]:
+            def inner(size: int | None) -> Tensor:
+                return size
+            fields = dataclasses.fields(Node)
+            return [inner(Node().grown().size), fields[0].type is int, len(fields)]
+    """,
+    "except": """
+        def work():
+            try:
+                return int("é")
+            except KeyError, ValueError:
+                return "caught"
+    """,
+    "f-strings": """
+        def work():
+            row = {"é": 1.25}
+            text = "loss " f"{row["é"]:.1f} {row["é"]=}"
+            return [text, f"{
+                row["é"]
+            }", f'''{row["é"]}
+            '''.strip()]
+    """,
+    "type parameters": """
+        def first[
+            T: (int, str)
+        ](items: list[T]) -> T:
+            return items[0]
+
+        def work():
+            return first([3])
+    """,
+    "defaults in a loop": """
+        import random
+        functions = []
+        for rate in (0.1, 0.2):
+            def work(rate=rate, *, seed=random.random()):
+                return [rate, seed]
+            functions.append(work)
+        work = functions[0]
+    """,
+    "a default from an enclosing function": """
+        from pathlib import Path
+        def pipeline():
+            out = Path("/x")
+            def work(out=out, convert=str):
+                return convert(out)
+            return work
+        work = pipeline()
+    """,
+    "a name that is imported twice": """
+        from math import floor as rounded
+        from math import ceil as rounded
+        def work():
+            return rounded(1.5)
+    """,
+    "classes that use each other": """
+        import dataclasses
+        @dataclasses.dataclass
+        class Base:
+            size: int = 1
+            def variants(self):
+                return [Large().size, DEFAULT.size]
+        DEFAULT = Base(2)
+        @dataclasses.dataclass
+        class Large(Base):
+            size: int = DEFAULT.size * 10
+        def work():
+            return Base().variants()
+    """,
+    "a decorator that reads annotations": """
+        import functools
+        def coerced(function):
+            @functools.wraps(function)
+            def call(value):
+                return function(function.__annotations__["value"](value))
+            return call
+        @coerced
+        def double(value: int):
+            return value * 2
+        def work():
+            return double("2")
+    """,
+    "what a value holds besides its fields": """
+        import collections, dataclasses
+        @dataclasses.dataclass
+        class Run:
+            batch: int
+            later: int = dataclasses.field(init=False)
+            def __post_init__(self):
+                self.total = self.batch * 8
+        RUN, COUNTS = Run(2), collections.defaultdict(list, a=[1])
+        def work():
+            return [RUN.total, COUNTS["a"], COUNTS["b"]]
+    """,
+}
+
+
+@each_python
+@pytest.mark.parametrize("name", SOURCES)
+def test_it_gives_what_it_gives_in_airflow(load, tmp_path, name, python):
+    work = load(SOURCES[name])
+    assert run_as_a_pod(tmp_path, work, python=[python, "-IS"]) == json.dumps(work())
+
+
+@each_python
+def test_a_process_that_is_not_forked_finds_the_files_helpers(load, tmp_path, python):
+    work = load("""
+        import multiprocessing
+        def square(number):
+            return number * number
+        def work():
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                return pool.map_async(square, [3]).get(5)
+    """)
+    assert run_as_a_pod(tmp_path, work, python=[python, "-IS"]) == "[9]"
+
+
+@each_python
+@pytest.mark.parametrize(
+    ("line", "minor"), [("return len(t'{1}'.values)", 14), ("type Rate = float", 12), ("x = f'{'\\n'.join('a')}'", 12)]
+)
+def test_syntax_that_the_image_lacks_is_named(load, tmp_path, python, line, minor):
+    work = load(f"import os\n\ndef work():\n    {line}\n    return 1")
+    its_minor = int(subprocess.check_output([python, "-c", "import sys; print(sys.version_info[1])"]))
+    output = run_as_a_pod(tmp_path, work, python=[python, "-IS"])
+    refusal = f"dag.py, line 4: work uses syntax that the image's Python 3.{its_minor} lacks"
+    assert output == "1" if its_minor >= minor else refusal in output, output
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        (
+            "from math import floor\nimport functools\nfloor = functools.partial(floor)\ndef work(): return floor(1)",
+            "floor is a partial",
+        ),
+        (
+            "from math import ceil, floor\nfloor, ceil = ceil, floor\ndef work(): return floor(1)",
+            "floor is a builtin_function_or_method",
+        ),
+        (
+            "found = []\nfor how in (min, max):\n def work(how=how): pass\n found.append(work)\nwork = found[0]",
+            "the default of how is a builtin_function_or_method",
+        ),
+        ("class Name(str): pass\nNAME = Name('a')\ndef work(): return NAME", "NAME is a Name"),
+        ("import array\nSIZES = array.array('i', [1])\ndef work(): return SIZES * 2", "SIZES is a array"),
+    ],
+)
+def test_what_would_arrive_as_something_else_is_refused(load, text, complaint):
+    with pytest.raises(Problem, match=complaint):
+        function_files(load(text), [], {})
+
+
+def test_a_pydantic_model_keeps_its_private_values_and_which_fields_were_set(load, tmp_path):
+    work = load("""
+        import pydantic
+        class Config(pydantic.BaseModel):
+            rate: float = 0.1
+            epochs: int = 1
+            _origin: str = "default"
+        CONFIG = Config(epochs=2)
+        CONFIG._origin = "sweep"
+        def work():
+            return [CONFIG.model_dump(exclude_unset=True), CONFIG._origin]
+    """)
+    assert run_as_a_pod(tmp_path, work, python=[sys.executable, "-I"]) == json.dumps(work())
