@@ -1,5 +1,6 @@
 """The objects that a job would be submitted as, for people to read."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -38,7 +39,13 @@ def abridged(objects: Sequence[Manifest]) -> list[Manifest]:
 
 def as_yaml(objects: Sequence[Manifest]) -> str:
     ordered = ({"apiVersion": each["apiVersion"], "kind": each["kind"], **each} for each in objects)
-    return yaml.dump_all(ordered, Dumper=_Dumper, sort_keys=False, width=1000)
+    return "---\n".join(map(_document, ordered))
+
+
+def _document(manifest: Manifest) -> str:
+    if manifest.get("immutable"):  # JSON is YAML too, and PyYAML takes a second for each part of a workdir.
+        return json.dumps(manifest, indent=2) + "\n"
+    return yaml.dump(manifest, Dumper=_Dumper, sort_keys=False, width=1000)
 
 
 class _Dumper(yaml.SafeDumper):

@@ -135,6 +135,13 @@ def test_a_pod_that_is_deleted_while_it_installs_restarts_the_group(namespace, i
 
 
 @pytest.mark.slow
+@both_installers
+def test_the_commands_own_python_may_be_externally_managed(namespace, job, installer):
+    script = "import glob, tool; assert glob.glob('/usr/lib/python3*/EXTERNALLY-MANAGED'); tool.main()"
+    assert result_of(namespace, **job(installer, nodes=1, command=["/usr/bin/python3", "-c", script])) == "2.0"
+
+
+@pytest.mark.slow
 def test_an_index_that_pip_does_not_trust_is_named(namespace, job):
     with pytest.raises(TrainJobInvalidError, match="is not a trusted or secure host"):
         result_of(namespace, **job("pip", env={"PIP_TRUSTED_HOST": ""}))

@@ -102,3 +102,18 @@ def test_a_dry_run_refuses_what_the_task_would(mistake, message):
         operator = TrainJobOperator(**{**JOB, **mistake}, command=["train"])
     with pytest.raises(TrainJobInvalidError, match=message):
         operator.dry_run()
+
+
+def test_a_project_joins_a_manifest_and_the_log_shows_no_login(tmp_path, mocker):
+    (tmp_path / "requirements.txt").write_text("accelerate")
+    project = {"workdir": "{{ params.folder }}", "requirements": "requirements.txt", "command": ["train"]}
+    with DAG("dag", params={"folder": str(tmp_path)}, default_args=project):
+        env = {"PIP_INDEX_URL": "https://robot:planted@index.invalid"}
+        operator = TrainJobOperator(task_id="train", manifest=MANIFESTS / "pytorch.yaml", namespace="space", env=env)
+    log = mocker.patch.object(TrainJobOperator, "log")
+    objects = operator.dry_run()
+    assert "accelerate" in objects[-1]["data"]["requirements.json"]
+    assert "-workdir-" in objects[-2]["metadata"]["name"]
+    assert "has 1 file," in str(log.mock_calls)
+    assert "https://***@index.invalid" in str(log.mock_calls)
+    assert "planted" not in str(log.mock_calls)

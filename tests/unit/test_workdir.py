@@ -1,11 +1,13 @@
 """What of a folder is sent as the workdir, and in which objects."""
 
 import io
+import json
 import os
 import subprocess
 import tarfile
 
 import pytest
+import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -141,4 +143,5 @@ def test_a_dry_runs_log_leaves_the_archive_out(tmp_path):
     write_files(tmp_path, {"noise": os.urandom(2 << 20)})
     whole = objects(tmp_path)
     assert sum(each["kind"] == "ConfigMap" for each in whole) == 4
+    assert list(yaml.safe_load_all(as_yaml(abridged(whole)))) == json.loads(json.dumps(abridged(whole)))
     assert len(as_yaml(abridged(whole))) < 200_000
