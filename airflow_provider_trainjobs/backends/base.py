@@ -168,6 +168,10 @@ class Backend(ABC):
         """Tells the pods who their peers are."""
         return
 
+    async def free_room(self, pods: Sequence[PodView]) -> None:
+        """Removes pods in which nothing runs, without waiting for their kubelets."""
+        return
+
     async def orphans(self, labels: Mapping[str, str]) -> set[str]:
         """The names of jobs that have objects with no owner."""
         return set()

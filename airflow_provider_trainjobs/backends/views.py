@@ -238,6 +238,7 @@ def pod_view(pod: Resource) -> PodView | None:
         past_gate=trainer.started,  # The startup probe sets this. A readiness probe has no say in it.
         ready_at=_seconds(true["ContainersReady"].last_transition_time) if "ContainersReady" in true else None,
         exit=end,
+        emptied=all(each.state.terminated for each in (trainer, *statuses.values())),
         finished=status.phase in ("Succeeded", "Failed"),
         completed=status.phase == "Succeeded" and deletion is None and not disruption,
         failure=ending if own_fault and not disruption else "",

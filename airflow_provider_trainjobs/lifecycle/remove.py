@@ -52,10 +52,16 @@ async def await_end(backend: Backend, job: str, say: Callable[[str], None], *, u
 
 
 async def await_pods(
-    backend: Backend, feed: Feed, say: Callable[[str], None], matters: Callable[[PodView], bool]
+    backend: Backend,
+    feed: Feed,
+    say: Callable[[str], None],
+    matters: Callable[[PodView], bool],
+    *,
+    free_room: bool = False,
 ) -> None:
     """Until no pod matters any more, other than those that their nodes cannot end."""
     began = backend.now()
+    freed: set[str] = set()
 
     def last_due(snapshot: Snapshot) -> float:
         # A pod that nobody has asked to stop yet may be training.
@@ -64,6 +70,10 @@ async def await_pods(
 
     while True:
         snapshot = await feed.snapshot()
+        if free_room:
+            emptied = [pod for pod in snapshot.pods if pod.emptied and matters(pod) and pod.uid not in freed]
+            freed.update(pod.uid for pod in emptied)
+            await backend.free_room(emptied)
         if last_due(snapshot) <= backend.now():
             snapshot = await feed.fresh_snapshot()
         if (left := last_due(snapshot) - backend.now()) <= 0:

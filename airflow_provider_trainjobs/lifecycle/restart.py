@@ -53,7 +53,7 @@ async def end_attempt(backend: Backend, feed: Feed, attempt: Attempt, ending: En
 async def start_next_attempt(backend: Backend, feed: Feed, old: JobView, say: Callable[[str], None]) -> None:
     """The old Job stays, as the sign that this may be unfinished. Delete it afterwards."""
     if (objects := await backend.objects(old)) and old.ending and old.ending.restarts is not None:
-        await await_pods(backend, feed, say, lambda pod: pod.live and pod.attempt <= old.attempt)
+        await await_pods(backend, feed, say, lambda pod: pod.live and pod.attempt <= old.attempt, free_room=True)
         await backend.create(next_attempt(objects, old, old.ending, backend.now()), replacing=old)
     elif [leader.uid for leader in (await feed.fresh_snapshot()).leaders] == [old.uid]:
         raise Problem(Kind.LOST, "it cannot be restarted, because some of its objects were deleted from the cluster.")

@@ -39,6 +39,7 @@ class PodView(Struct, frozen=True, kw_only=True):
     past_gate: bool = False
     ready_at: float | None = None
     exit: Exit | None = None  # of the training container, or of an init container that failed
+    emptied: bool = False  # Its containers have ended. The kubelet takes another second to call it finished.
     finished: bool = False  # nothing in the pod runs any more
     completed: bool = False  # It was seen to have succeeded before anyone asked it to stop.
     failure: str = ""  # the pod's own, when the node ended or refused it

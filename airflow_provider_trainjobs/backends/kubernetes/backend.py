@@ -129,6 +129,14 @@ class KubernetesBackend(Backend):
     async def delete(self, job: JobView, *, if_unchanged: bool = False) -> bool:
         return await self._objects.delete(resources.JOB, job.name, job.uid, job.version if if_unchanged else "")
 
+    async def free_room(self, pods: Sequence[PodView]) -> None:
+        async def remove(pod: PodView) -> None:
+            options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}}
+            with suppress(ApiError, Trouble):  # A policy may forbid this. The pod then goes a second later.
+                await self._api.request("DELETE", self._path(resources.POD, pod.name), options, expect=(404, 409))
+
+        await together(map(remove, pods))
+
     async def orphans(self, labels: Mapping[str, str]) -> set[str]:
         return {meta.labels[identity.JOB_LABEL] for _, meta in await self._objects.orphans(labels)}
 
