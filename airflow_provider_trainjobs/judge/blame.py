@@ -74,7 +74,8 @@ def blame(attempt: Attempt, tails: Tails, around: Surroundings | None, now: floa
         return _awaiting([pod for pod in attempt.pods if pod.rank == by_ray.rank], by_ray, attempt, now)
     least = _REPORT_SECONDS * any(pod.live and not pod.exit for pod in attempt.pods)
     if broken := _hardware_failure(attempt, logs, failed, certain):
-        return Blame(broken, least)
+        # A machine that is lost may leave its peers with errors of their devices.
+        return _awaiting(unread.values(), broken, attempt, now, least)
     if certain:
         diagnosis = explanation.failure(certain[0], attempt, logs, around)
         if restarts_after(diagnosis, attempt, now) is not None and not any(

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from airflow_provider_trainjobs.judge import startup
+from airflow_provider_trainjobs.judge import lightning, startup
 from airflow_provider_trainjobs.judge.endings import is_interrupted, is_lost, ran_out_of_memory
 from airflow_provider_trainjobs.judge.log_analysis import LogAnalysis
 from airflow_provider_trainjobs.judge.requirements import failed_install
@@ -134,7 +134,7 @@ def _remedy(code: int, log: LogAnalysis) -> str:
     if code in (126, 127):
         return _FIX_MISSING_COMMAND
     if any(_LIGHTNING_SIZE in line for line in log.excerpt):
-        return "set procs_per_node to Lightning's `devices`, and leave `num_nodes` out or set it to `nodes`."
+        return lightning.FIX_SIZE
     if log.bystander:
         return "it only lost a peer, and no node shows an error of its own: check the network and the machines."
     return "fix the error above; keep_failed_for keeps the pods for a closer look."

@@ -8,6 +8,7 @@ from msgspec import Struct
 from airflow_provider_trainjobs.judge.queueing import is_growing
 from airflow_provider_trainjobs.judge.startup import PATIENCE_SECONDS, Wait
 from airflow_provider_trainjobs.model.diagnosis import Diagnosis, Kind
+from airflow_provider_trainjobs.model.patterns import compiled
 from airflow_provider_trainjobs.model.snapshot import Attempt, PodView, Surroundings
 
 # What a log says when the machine is at fault. `hardware_patterns` adds to these.
@@ -44,8 +45,9 @@ def fault_in(lines: Sequence[str], errors: Sequence[int], own_patterns: Mapping[
     """`errors` are the positions of exceptions. A later, unrelated one shows that the fault was outlived."""
     text = "\n".join(lines)
     built_in = {} if _THE_CODES.search(text) else PATTERNS | (NETWORK_PATTERNS if _NCCL_FAILED.search(text) else {})
-    for name, pattern in (*own_patterns.items(), *built_in.items()):
-        search = re.compile(pattern).search
+    searches = [(name, compiled(pattern).search) for name, pattern in own_patterns.items()]
+    searches += [(name, re.compile(pattern).search) for name, pattern in built_in.items()]
+    for name, search in searches:
         found = [index for index, line in enumerate(lines) if search(line)]
         if found and all(_follows(lines, found[-1], error) for error in errors if error > found[-1]):
             return Fault(name, tuple(lines[index].strip()[:300] for index in found))
@@ -98,7 +100,10 @@ def with_a_limit(wait: Wait, attempt: Attempt, around: Surroundings | None, now:
     if not (avoided and unplaced) or wait.diagnosis:
         return wait
     patience = record.placement_timeout if wait.for_room else min(PATIENCE_SECONDS, record.placement_timeout)
-    due = attempt.leader.created_at + (record.startup_timeout if is_growing(unplaced, around) else patience)
+    leader = attempt.leader
+    # Time in Kueue's queue says nothing of where the pods fit. Our own turns reset the start, so they must count.
+    since = (leader.kueue_queue and leader.started_at) or leader.created_at
+    due = since + (record.startup_timeout if is_growing(unplaced, around) else patience)
     if now < due:
         return Wait(wait.detail, wait.for_room, recheck_at=min(due, wait.recheck_at or due))
     summary = f"it fits nowhere else, so it tries {', '.join(avoided)} again."

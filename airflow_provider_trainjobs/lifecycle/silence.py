@@ -6,16 +6,19 @@ from collections.abc import Callable
 
 from airflow_provider_trainjobs.backends.base import Backend
 from airflow_provider_trainjobs.backends.concurrency import together
-from airflow_provider_trainjobs.judge import silence
-from airflow_provider_trainjobs.judge.stacks import Rank
+from airflow_provider_trainjobs.judge import lightning, silence
 from airflow_provider_trainjobs.lifecycle.history import HistoryKeeper
 from airflow_provider_trainjobs.lifecycle.logs.last_output import LastOutput, last_output
-from airflow_provider_trainjobs.lifecycle.stacks import ask_for_stacks, ranks_in, running_pods
+from airflow_provider_trainjobs.lifecycle.logs.lines import tail_of
+from airflow_provider_trainjobs.lifecycle.stacks import Answer, ask_for_stacks, ranks_in, running_pods
 from airflow_provider_trainjobs.model.diagnosis import Diagnosis, Trouble
 from airflow_provider_trainjobs.model.snapshot import Attempt, PodView
+from airflow_provider_trainjobs.model.spec import TRAINER
 
 _RETRY_SECONDS = 10
 _CONCURRENT_READS = 32
+# A node's answer brings out its progress bar. A kubelet that has missed the request finds it within 90 s.
+_UNANSWERED_SECONDS = 120
 
 
 class Silence:
@@ -30,7 +33,7 @@ class Silence:
         self._published: str | None = None
 
     async def check(self, attempt: Attempt, *, wait: bool) -> Diagnosis | float | None:
-        """The diagnosis of a stall, or else when to ask again."""
+        """The diagnosis of a job that will not go on, or else when to ask again."""
         if attempt.leader.uid != self._attempt_uid:
             await self.stop()
             self._attempt_uid = attempt.leader.uid
@@ -63,7 +66,7 @@ class Silence:
         began_at = max(pod.ready_at or pod.running_since or 0 for pod in attempt.pods)
         self._note_life(max(began_at, pace.printed_at))
         due = self._alive_at + (record.stall_timeout or math.inf)
-        if self._notices and record.has_stacks:
+        if self._notices and record.can_be_asked:
             due = min(due, silence.look_due_at(pace, began_at, self._looked_at, record.nodes))
         return max(due, self._retry_at)
 
@@ -78,12 +81,16 @@ class Silence:
                 self._retry_at = 0
                 return None
             alive_before = self._alive_at
-            ranks = await self._ask(attempt, outputs)
+            answers = await self._ask(attempt, outputs)
+            if mistake := await self._launch_mistake(attempt, answers):
+                return mistake
+            ranks = ranks_in(answers, attempt)
             # Silence on the way is not silence in the job.
             is_certain = bool(outputs) and None not in outputs.values()
-            if is_certain and began >= self._alive_at + limit:
+            all_answered = all(answer.is_complete for answer in answers)
+            if is_certain and began >= self._alive_at + limit + (0 if all_answered else _UNANSWERED_SECONDS):
                 return silence.stall(ranks, limit)
-            if is_certain:
+            if is_certain and all_answered:
                 self._retry_at = 0
             if self._notices:
                 quiet_seconds = self._backend.now() - self._alive_at
@@ -112,7 +119,7 @@ class Silence:
         pods = running_pods(attempt)
         return dict(zip((pod.uid for pod in pods), await together(map(read, pods)), strict=True))
 
-    async def _ask(self, attempt: Attempt, outputs: dict[str, LastOutput | None]) -> list[Rank]:
+    async def _ask(self, attempt: Attempt, outputs: dict[str, LastOutput | None]) -> list[Answer]:
         answers = await ask_for_stacks(self._backend, attempt, self._keeper.mask.text)
         # A kubelet may be slow to pass one request on.
         if any(outputs.get(answer.pod.uid) and not answer.is_complete for answer in answers):
@@ -125,7 +132,15 @@ class Silence:
             for sample in {each.pid: each for each in answer.samples}.values():
                 self._note_life(silence.stepped_at(sample, now))
         self._note_life(self._keeper.history.pace.printed_at)
-        return ranks_in(answers, attempt)
+        return answers
+
+    async def _launch_mistake(self, attempt: Attempt, answers: list[Answer]) -> Diagnosis | None:
+        training = [rank for rank, role in enumerate(attempt.record.role_by_rank) if role.slots]
+        single = {answer.pod.rank for answer in answers if answer.runs_one_rank}
+        if attempt.record.min_nodes or not single.issuperset(training):
+            return None
+        lines = await tail_of(self._backend, attempt.members[0], TRAINER, lightning.LINES_NEEDED, str)
+        return lightning.waits_in_vain(lines or (), len(training))
 
     def _note_life(self, at: float) -> None:
         self._alive_at = max(self._alive_at, at)

@@ -21,6 +21,7 @@ _TAIL_LINES = 400
 class Answer:
     pod: PodView
     is_complete: bool = False
+    runs_one_rank: bool = False  # Only a node without stacks says so.
     printed_at: float = 0  # The last output that was seen, which may be a line that the answer has ended.
     samples: list[Sample] = field(default_factory=list)
 
@@ -70,6 +71,8 @@ async def _read(backend: Backend, answer: Answer, request: int, hide: Hide) -> N
             stamp_of_text = ""
             if is_answer and rest in ("out", "err"):
                 ended.add(rest)
+            elif is_answer and rest == "one-rank":
+                answer.runs_one_rank = True
             elif is_answer:
                 answer.samples.append(stacks.parse(rest))
             if len(ended) == 2:

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
 
+from airflow_provider_trainjobs.model.patterns import compiled
 from airflow_provider_trainjobs.model.quantities import amount
 
 MAX_NODES = 4096
@@ -66,11 +67,7 @@ def _inside_folder(name: str) -> str:
 
 
 def _is_a_pattern(text: str) -> str:
-    try:
-        matches_nothing = re.search(text, "")
-    except re.error as error:
-        raise ValueError(f"is not a regular expression: {error}") from None
-    if matches_nothing:
+    if compiled(text).search(""):
         raise ValueError("matches an empty line, and so would match every log")
     return text
 

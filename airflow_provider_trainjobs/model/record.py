@@ -72,15 +72,14 @@ class Record(Struct, frozen=True, kw_only=True):
     # The pods of an elastic job say which round they ran. Otherwise Kubernetes ends the job with node 0.
     reports_rounds: bool = False
     answers_requests: bool = False  # Its entry script answers a request for stacks, if only with none.
-    watch_python: bool = False
     grace_period: float = 0
     hardware_patterns: dict[str, str] = {}
     metric_patterns: dict[str, str] = {}
     installs: bool = False  # Its nodes install requirements before they pass the gate.
 
     @property
-    def has_stacks(self) -> bool:
-        return self.watch_python and any(role.wrapped for role in self.roles)
+    def can_be_asked(self) -> bool:
+        return self.answers_requests and any(role.wrapped for role in self.roles)
 
     @property
     def nodes(self) -> int:

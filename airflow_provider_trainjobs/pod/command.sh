@@ -31,7 +31,7 @@ tj_keep_command() {
     kill -KILL "$tj_starter"
     tj_run_role "$@"
   ) 2>&4 4>&-
-  echo $? >"$tj_scratch/exit-code"
+  true >"$tj_scratch/exit-code-$?" # A full disk still has room for a name.
   kill "$tj_monitor"
 }
 
@@ -57,11 +57,16 @@ tj_run_role() {
   tj_exec "$@"
 }
 
+tj_read_exit_code() {
+  set -- "$tj_scratch"/exit-code-*
+  [ -e "$1" ] && tj_code=${1##*-}
+}
+
 # The keeper ends the monitor, and a trapped signal interrupts `wait`.
 tj_await_command() {
-  while [ ! -s "$tj_scratch/exit-code" ] && kill -0 "$tj_keeper"; do
+  until tj_read_exit_code || ! kill -0 "$tj_keeper"; do
     if kill -0 "$tj_monitor"; then wait "$tj_monitor"; else tj_nap 0.1; fi
   done
-  read -r tj_code <"$tj_scratch/exit-code" || tj_code=137
+  tj_read_exit_code || tj_code=137
   tj_session=$tj_child tj_child=''
 } 2>/dev/null

@@ -39,9 +39,9 @@ tj_pass_on() {
   fi
 }
 
-# The pod's preStop hook leaves this mark, whichever signal the image stops on.
+# The pod's preStop hook leaves this mark, whichever signal the image stops on. On a full disk it is empty.
 tj_heed_the_kubelet() {
-  [ ! -s "$tj_scratch/stopping" ] || { tj_stopped=signal && read -r tj_stopped_at <"$tj_scratch/stopping"; }
+  [ ! -e "$tj_scratch/stopping" ] || { tj_stopped=signal && read -r tj_stopped_at <"$tj_scratch/stopping"; }
 }
 
 tj_stop() {

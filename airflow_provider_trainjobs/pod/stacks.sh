@@ -64,7 +64,14 @@ tj_answer_for_stacks() {
   # The end of a line also brings out a progress bar, which the container runtime holds back until then.
   echo "trainjob-stack/1 $tj_request err" >&5
   while IFS= read -r tj_line; do printf '%s\n' "$tj_line"; done <"$tj_scratch/samples"
+  [ -s "$tj_scratch/samples" ] || ! tj_runs_one_rank || echo "trainjob-stack/1 $tj_request one-rank"
   echo "trainjob-stack/1 $tj_request out"
+}
+
+# Without the hook, only the way in which the processes were started shows that none is a second rank.
+tj_runs_one_rank() {
+  cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline | tr '\0' '\n' | grep -E '^(LOCAL_RANK=|--multiprocessing-fork)' |
+    sort -u | { read -r tj_line && [ "$tj_line" = LOCAL_RANK=0 ] && ! read -r _; }
 }
 
 tj_forget_ended_processes() {

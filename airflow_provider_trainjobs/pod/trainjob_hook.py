@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _SIGTERM = 15
 _LONG_TRAINING_SECONDS = 60
+_LONGEST_STEP_SECONDS = 10  # A longer pause may be the preparation between a trial step and the group's start.
 _MPI_VARIABLES = (
     ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
     ("PMI_SIZE", "PMI_RANK"),
@@ -43,6 +44,7 @@ def install(folder: str, sampler_class: "type[Sampler]") -> None:
         callbacks[connector] = lambda module: _curves().watch_lightning(module)
         callbacks[f"{package}.callbacks.lr_monitor"] = lambda module: _curves().watch_lightnings_rates(module)
     exit_tasks = [sampler.stop, *([_noter_of_the_end(sampler)] if _is_first("TRAINJOB_PYTHON_PID") else [])]
+    exit_tasks.append(_end_failed_torchrun)  # It is registered first, and so runs last.
 
     def register_exit_tasks() -> None:
         # Before 3.10, atexit's callbacks live in its module, so they wait until the program has loaded that.
@@ -139,6 +141,17 @@ def _noter_of_the_end(sampler: "Sampler") -> "Callable[[], None]":
     return at_exit
 
 
+def _end_failed_torchrun() -> None:
+    """Its ranks have ended, and a restart would wait for Python to take PyTorch apart."""
+    is_torchrun = os.path.basename("".join(sys.argv[:1])) == "torchrun"
+    if is_torchrun and isinstance(getattr(sys, "last_value", None), Exception):
+        try:
+            sys.stdout.flush()
+            sys.stderr.flush()
+        finally:
+            os._exit(1)
+
+
 def _note_mpi_rank() -> None:
     found = [(os.environ.get(size), os.environ[rank]) for size, rank in _MPI_VARIABLES if rank in os.environ]
     if not (found and _is_first("TRAINJOB_RANK_PID")):
@@ -170,7 +183,7 @@ def _note_elastic_round(path: str) -> None:
 
 def _note_group(group: "Any", sampler: "Sampler") -> None:
     try:
-        _append("groups", f"{group.size()} {_round()} {group.rank()}\n")
+        _append(f"group-{group.size()}-{_round()}-{group.rank()}")  # A full disk still has room for a name.
         sampler.note_group(group.rank())
     except Exception:  # It is None, as the group was destroyed.
         return
@@ -189,7 +202,8 @@ def _note_groups(c10d: "Any", sampler: "Sampler") -> None:
 
 def _note_steps(optimizers: "Any", sampler: "Sampler") -> None:
     torch, monotonic = sys.modules["torch"], _built_in("time").monotonic
-    due = [(0.0, "stepped")]
+    due = {"stepped": 0, "stepped-for-a-minute": _LONG_TRAINING_SECONDS}
+    stepped_at = trained_seconds = 0.0
 
     def is_compiling() -> bool:
         if hasattr(torch, "compiler") and hasattr(torch.compiler, "is_compiling"):  # Since PyTorch 2.3.
@@ -197,11 +211,15 @@ def _note_steps(optimizers: "Any", sampler: "Sampler") -> None:
         return hasattr(torch._utils, "is_compiling") and bool(torch._utils.is_compiling())
 
     def note_step() -> None:
+        nonlocal stepped_at, trained_seconds
         sampler.note_step()
-        if due and monotonic() >= due[0][0]:
-            name = due.pop()[1]
-            if name == "stepped":
-                due.append((monotonic() + _LONG_TRAINING_SECONDS, "stepped-for-a-minute"))
+        if not due:
+            return
+        now = monotonic()
+        trained_seconds += min(now - (stepped_at or now), _LONGEST_STEP_SECONDS)
+        stepped_at, name = now, next(iter(due))
+        if trained_seconds >= due[name]:
+            del due[name]
             _note_group(torch.distributed.group.WORLD, sampler)
             _append(name)
 
@@ -209,7 +227,8 @@ def _note_steps(optimizers: "Any", sampler: "Sampler") -> None:
         try:
             if not is_compiling():  # torch.compile must find nothing here to trace.
                 note_step()
-        except (AttributeError, IndexError, TypeError):  # A signal's handler may raise here too, so not any error.
+        # A signal's handler may raise here too, so not any error.
+        except (AttributeError, KeyError, StopIteration, TypeError):
             return
 
     optimizers.register_optimizer_step_post_hook(after_step)

@@ -8,7 +8,7 @@ import pytest
 
 from airflow_provider_trainjobs import TrainJobFailedError, TrainJobHook, TrainJobInvalidError
 from airflow_provider_trainjobs.arguments.assembly import Origin, assemble
-from tests.harness.dags import TRAIN, error_of, python, start
+from tests.harness.dags import SMALL_SCRATCH, TRAIN, error_of, python, start
 from tests.harness.frameworks import SCRIPT, assert_trained_together, example_script, installed, result_of
 from tests.harness.mpi import EXEC, MAIN, mpi, run, with_exec_rights
 
@@ -124,6 +124,12 @@ def test_lightning_with_more_devices_than_torchrun_starts_names_procs_per_node(c
 
 
 @slow
+def test_lightning_that_waits_for_processes_that_nobody_starts_names_procs_per_node(cluster, namespace):
+    with pytest.raises(TrainJobInvalidError, match=r"(?s)waits for 4 processes.*procs_per_node"):
+        result_of(namespace, **library_job(cluster, TWO_DEVICES, ["python"], watch_python=False))
+
+
+@slow
 def test_fabric_starts_its_own_processes_in_a_pytorchjob_of_one_pod(cluster, namespace, tmp_path):
     job = library_job(cluster, FABRIC, ["python"], watch_python=False)
     container = {"name": "pytorch", "image": job.pop("image"), "command": job.pop("command")}
@@ -146,6 +152,12 @@ ALONE = """
     for _ in range(int(os.environ.get("STEPS", 1))):
         optimizer.step()
         time.sleep(0.1)
+"""
+SLOW_PREPARATION = """
+    time.sleep(61)
+    optimizer.step()
+    time.sleep(3)
+    torch.distributed.init_process_group("gloo")
 """
 
 
@@ -185,10 +197,18 @@ def test_a_group_on_each_node_is_stopped_after_a_minute(namespace):
             ),
             id="a step before the group",
         ),
+        pytest.param(python(ALONE + SLOW_PREPARATION), id="two steps a minute apart before the group"),
     ],
 )
 def test_without_evidence_there_is_no_verdict(namespace, job):
     assert result_of(namespace, **job) is None
+
+
+@slow
+def test_a_group_that_formed_on_a_full_disk_counts(namespace):
+    fill = 'cat /dev/zero >"$TRAINJOB_DIR/scratch/filler"'
+    command = ["sh", "-c", f'{fill}; python {MAIN}; rm "$TRAINJOB_DIR/scratch/filler"']
+    assert result_of(namespace, **python(ALONE, env={"GROUP": 1}, command=command, pod_patch=SMALL_SCRATCH)) is None
 
 
 def test_a_contradiction_is_refused_before_anything_is_created(namespace):

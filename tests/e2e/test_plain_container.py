@@ -13,7 +13,7 @@ from airflow_provider_trainjobs import (
     TrainJobHook,
     TrainJobOutOfMemoryError,
 )
-from tests.harness.dags import BUSYBOX, TRAIN, pods_of_job, shared_folder
+from tests.harness.dags import BUSYBOX, SMALL_SCRATCH, TRAIN, pods_of_job, shared_folder
 from tests.harness.waiting import wait_until
 
 slow = pytest.mark.slow
@@ -307,3 +307,22 @@ def test_a_command_that_is_not_found_points_to_the_entrypoint(namespace):
     assert error.diagnosis.exit_code == 127
     assert "entrypoint" in error.diagnosis.remedy
     assert "`args`" in error.diagnosis.remedy
+
+
+FILL_THE_DISK = 'cat /dev/zero >"$TRAINJOB_DIR/scratch/filler"; echo full; '
+
+
+@slow
+def test_a_full_disk_does_not_change_the_exit_code(namespace):
+    command = ["sh", "-c", FILL_THE_DISK + "exit 42"]
+    node = Ours(namespace, "job", BUSYBOX, command, pod_patch=SMALL_SCRATCH, fatal_exit_codes=[42])
+    assert isinstance(node.outcome(), TrainJobFatalError)
+
+
+@slow
+def test_a_pod_with_a_full_disk_still_knows_that_it_was_told_to_stop(namespace):
+    command = ["sh", "-c", "trap 'exit 0' USR1; " + FILL_THE_DISK + "sleep 100 & wait"]
+    node = Ours(namespace, "job", "localhost/stopsignal:1", command, pod_patch=SMALL_SCRATCH)
+    await_line(node, "full")
+    namespace.kubectl("patch", "pod", node.pod, "--patch", '{"spec": {"activeDeadlineSeconds": 1}}')
+    assert ending_of(node)[0] == 143

@@ -6,6 +6,9 @@ import textwrap
 from tests.harness.waiting import wait_until
 
 BUSYBOX = "localhost/busybox:1"
+SMALL_SCRATCH = {
+    "spec": {"volumes": [{"name": "trainjob-scratch", "emptyDir": {"medium": "Memory", "sizeLimit": "1Mi"}}]}
+}
 TRAIN = "localhost/train:1"
 MODES = ("blocking", "deferred")
 UNTIL_TOLD = "until [ -e $TRAINJOB_DIR/scratch/go ]; do sleep 0.5; done\n"

@@ -109,3 +109,14 @@ def test_a_stall_restarts_only_after_progress(step, before, used, restarts):
     attempts = [AttemptHistory(1, steps=step and Steps(1, 0, step, 9))]
     history = History(job="job", accounting=Accounting(), attempts=attempts)
     assert ending_for(stall, snapshot(leader).latest_attempt(), history, 10).restarts == restarts
+
+
+def test_a_fault_is_not_the_verdict_while_another_machine_may_be_lost():
+    attempt = snapshot(job(), reported(0, 1, at=100), training(1)).latest_attempt()
+    answering, silent = (blame(attempt, {"uid-0": [ECC], "uid-1": tail}, None, 101) for tail in (["step 3"], None))
+    assert answering.patience_seconds < 2 < 60 < silent.patience_seconds
+
+
+def test_a_pattern_that_would_backtrack_for_ever_gives_an_answer():
+    patterns = {"a slow fault": "(a+)+b$", "a failed TPU": r"TPU chip \d+ halted"}
+    assert log_analysis.read(["a" * 500, "TPU chip 3 halted"], patterns).fault.name == "a failed TPU"

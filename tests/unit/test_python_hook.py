@@ -246,3 +246,9 @@ def test_a_tensor_on_an_accelerator_is_not_read(hook, trainer):
     tensors = "{name: SimpleNamespace(shape=(), is_cpu=name == 'cpu', item=lambda: 2) for name in ('cpu', 'cuda')}"
     reports = reports_in(run(STEPS.format(first=1, last=1, logs=tensors), hook, trainer)[2])
     assert {name for each in reports for name in each} == {"cpu", "step", "total_steps"}
+
+
+@pytest.mark.parametrize("ending", ["raise ValueError('failed')", "sys.exit(3)", "raise KeyboardInterrupt", "pass"])
+def test_torchrun_ends_as_without_it(hook, tmp_path, ending):
+    script = f"import atexit, sys; sys.argv[0] = 'bin/torchrun'; atexit.register(print, 'tidied'); {ending}"
+    assert run(script, hook) == run(script, tmp_path)

@@ -20,7 +20,7 @@ STACK_MARK = "trainjob-stack/1 "
 CURVES_MARK = "trainjob-curves/1 "  # This one is the Python hook's. It shows that the program is at work.
 MARKS_AT_THE_END = 200  # A silent job's log ends in its stacks.
 _END = END_MARK + r"\S+ (?:out|err) trainjob/1(?: \w+=\S*)+ hex=(?:[0-9a-f]{2})*"
-_STACK = STACK_MARK + r"(?:overdue|\d+ (?:out|err|steps=.*))"
+_STACK = STACK_MARK + r"(?:overdue|\d+ (?:out|err|one-rank|steps=.*))"
 _MARK = re.compile(f"(?:^{START_MARK}|{_END}|{RESULT_MARKER}[0-9a-f]+|{_STACK})$")
 _CURVES = re.compile(CURVES_MARK + r'\{"[ -~]*\}')
 # What torchrun, mpirun, horovodrun and Ray put before each line that they forward.

@@ -9,7 +9,7 @@ from airflow_provider_trainjobs.judge import curves
 from airflow_provider_trainjobs.judge.printed_numbers import METRICS_MARKER, leading_number, read_mapping, read_report
 from airflow_provider_trainjobs.lifecycle.history import HistoryKeeper
 from airflow_provider_trainjobs.lifecycle.logs.lines import CURVES_MARK
-from airflow_provider_trainjobs.model.metric_patterns import compiled
+from airflow_provider_trainjobs.model.patterns import compiled
 
 _QUOTED_CHARACTERS = 200
 # A line's length times its patterns' instructions bounds the work. This much takes a millisecond at the worst.
