@@ -39,7 +39,6 @@ SECTIONS = {
     "requirements": project.requirements,
     "restart": recovery.ours_alone,
     "recovery": recovery.side_by_side,
-    "lost-machine": recovery.lost_machine,
     # These come last, because a running Airflow would disturb the others.
     "failure": scheduler.failure,
     "faults": scheduler.faults,

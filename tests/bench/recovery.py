@@ -161,33 +161,34 @@ def started(bench, stack, section, **kinds):
 
 
 def side_by_side(bench):
-    """One pod is deleted, and first, because Kubernetes waits twice as long after each pod that a Job has lost."""
+    """All five faults in one run. The deletion is first, as Kubernetes waits twice as long after each lost pod."""
     with ExitStack() as stack, ThreadPoolExecutor(3) as pool:
         runs = started(bench, stack, "faults", ours=Ours, torchrun=Peer, ft_launcher=Peer)
+        pauses = []
+
+        def row(name, seconds):
+            pauses.append(list(seconds))
+            return name, *pauses[-1]
+
         yield "pause after, s", *(run.folder.name for run in runs)
-        yield "a pod is deleted", *(run.pause_after(pod_deleted) for run in runs)
+        yield row("a pod is deleted", (run.pause_after(pod_deleted) for run in runs))
         medians = (statistics.median(run.pause_after(passing_error) for _ in range(REPEATS)) for run in runs)
-        yield "one passing error", *medians
+        yield row("one passing error", medians)
         hung = [pool.submit(run.pause_after, hang) for run in runs]  # All at once, as they mostly wait.
         yield "a rank hangs, until it is named", runs[0].seconds_until_named()
-        yield "a rank hangs", *(each.result() for each in hung)
-        yield "an ECC error on one machine", *(run.pause_after(ecc_error) for run in runs)
-
-
-def lost_machine(bench):
-    with ExitStack() as stack, ThreadPoolExecutor(3) as pool:
-        runs = started(bench, stack, "lost", ours=Ours, torchrun=Peer, ft_launcher=Peer)
-        yield "pause after, s", *(run.folder.name for run in runs)
+        yield row("a rank hangs", (each.result() for each in hung))
         [machine] = {run.pod(1)["spec"]["nodeName"] for run in runs}
         since = time.time()
         with bench.cluster.unplugged(machine):
-            yield "a machine is lost", *pool.map(lambda run: run.pause_since(since), runs)
+            yield row("a machine is lost", pool.map(lambda run: run.pause_since(since), runs))
+        yield row("an ECC error on one machine", (run.pause_after(ecc_error) for run in runs))
+        yield "all five", *map(sum, zip(*pauses, strict=True))
 
 
 def ours_alone(bench):
     with ExitStack() as stack:
         [run] = started(bench, stack, "alone", ours=Ours)
         for name, fault in (("a pod is deleted", pod_deleted), ("one passing error", passing_error)):
-            yield name, *(run.pause_after(fault) for _ in range(5))
+            yield name, *(run.pause_after(fault) for _ in range(9))
         yield "a rank hangs", run.pause_after(hang)
         yield "an ECC error on one machine", run.pause_after(ecc_error)
