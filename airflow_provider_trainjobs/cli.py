@@ -68,7 +68,7 @@ def _parser() -> argparse.ArgumentParser:
         return command
 
     render = add("render", _render, "print the Kubernetes objects for a manifest, with no cluster", output="yaml")
-    render.add_argument("file", metavar="FILE")
+    render.add_argument("files", nargs="+", type=Path, metavar="FILE", help="the job, and its runtime if it has one")
     pairs: dict[str, Any] = {"action": "append", "default": [], "type": _pair, "metavar": "NAME=VALUE"}
     render.add_argument("--set", help="a job argument: nodes=4, env.LR=0.1, 'args=[a, b]'", **pairs)
     render.add_argument("--var", help="a variable for the file's Jinja: ds=2026-01-31, params.nodes=4", **pairs)
@@ -88,7 +88,7 @@ def _render(options: argparse.Namespace) -> None:
     from airflow_provider_trainjobs.arguments.assembly import Origin, assemble
     from airflow_provider_trainjobs.lifecycle.preview import as_yaml, preview
 
-    own = {**_nested(options.set), "manifest": Path(options.file)}
+    own = {**_nested(options.set), "manifest": options.files}
     job = assemble({}, own, Origin(variables=_nested(options.var)))
     namespace = options.namespace or job.target.namespace or "default"
     owner = identity.Owner(installation="", dag_id="", task_id="preview", run_id="")

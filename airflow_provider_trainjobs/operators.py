@@ -99,7 +99,7 @@ class TrainJobOperator(BaseOperator):
         watch_python: bool | Later = None,
         hardware_patterns: Table = None,
         metric_patterns: Table = None,
-        manifest: PurePath | Later = None,
+        manifest: PurePath | Items = None,
         preset: Table | Items = None,
         backend: Later = None,
         kubernetes_conn_id: Later = None,

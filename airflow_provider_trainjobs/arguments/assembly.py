@@ -17,6 +17,8 @@ from airflow_provider_trainjobs.model.merging import layered
 from airflow_provider_trainjobs.model.presets import TARGET_ARGUMENTS
 from airflow_provider_trainjobs.model.target import Target
 
+MAX_MANIFEST_FILES = 10
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -48,13 +50,19 @@ def assemble(preset: Mapping[str, Any], own: Mapping[str, Any], origin: Origin) 
     fallback = preset.pop("manifest", None)
     if (manifest := own.pop("manifest", None)) is None and (manifest := fallback) is None:
         return _split(_with_project(layered(preset, own), origin))
-    if not isinstance(manifest, str | PurePath) or "\n" in str(manifest):
-        raise invalid("manifest: must be the path of a YAML file")
+    paths = _manifest_paths(manifest, origin)
     from airflow_provider_trainjobs.arguments.importers import convert
 
-    path = locate(manifest, origin.folders, "manifest")
-    converted = convert(path, origin.environment(), origin.variables, preset, own)
+    converted = convert(paths, origin.environment(), origin.variables, preset, own)
     return _split(_with_project(converted.arguments, origin), converted.notes, converted.deadline_seconds)
+
+
+def _manifest_paths(manifest: object, origin: Origin) -> list[Path]:
+    names: Sequence[Any] = manifest if isinstance(manifest, list | tuple) else [manifest]
+    are_paths = all(isinstance(name, str | PurePath) and "\n" not in str(name) for name in names)
+    if not (are_paths and 0 < len(names) <= MAX_MANIFEST_FILES):
+        raise invalid(f"manifest: must be the path of a YAML file, or a list of 1 to {MAX_MANIFEST_FILES} paths")
+    return list(dict.fromkeys(locate(name, origin.folders, "manifest") for name in names))
 
 
 def _with_project(arguments: Mapping[str, Any], origin: Origin) -> dict[str, Any]:

@@ -60,6 +60,12 @@ def test_the_code_sees_what_its_old_operator_gave_it(namespace):
     }
 
 
+@pytest.mark.slow
+def test_own_runtimes_run_and_node_0s_old_name_reaches_it(namespace):
+    seen = results(namespace, own_torch={}, own_mpi={}, indexed={})
+    assert seen == {"own_torch": "0 of 3, 2 each, job runtime", "own_mpi": [4, 2, "job"], "indexed": "hello from 1"}
+
+
 def test_an_mpijob_and_the_horovod_charts_values_run(namespace):
     assert results(namespace, mpi={}, horovod_values={}) == {"mpi": {"ranks": 4, "hosts": 2}, "horovod_values": 2}
 

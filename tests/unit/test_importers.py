@@ -1,6 +1,7 @@
 """Manifests to objects, through `trainjobs render` and the layers beneath it."""
 
 import json
+import re
 import subprocess
 import sys
 from copy import deepcopy
@@ -198,6 +199,25 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ("kind: Deployment\nmetadata: {name: web}", "must hold one job, and holds Deployment web"),
         (f"{json.dumps(pytorch(), indent=1)}\n---\n" * 2, "holds PyTorchJob old, PyTorchJob old"),
         ("", "holds nothing"),
+        ("kind: Job\napiVersion: batch.volcano.sh/v1alpha1", "API group batch.volcano.sh.*volcano_queue.*`nodes`"),
+        ("kind: JobSet\napiVersion: jobset.x-k8s.io/v1alpha2", "API group jobset.x-k8s.io.*`nodes`.*`roles`"),
+        ("kind: RayJob\napiVersion: ray.io/v1", 'API group ray.io.*framework="ray", `command`'),
+        ("kind: Job\napiVersion: example.com/v1", "'example.com', and only batch/v1"),
+        ("a: b\nc: |\n  ask('{{ question }}')", r"on line 3: 'question' is undefined. Put \{% raw %\}"),
+        ("a:\n\tb: c", "line 2 has a tab"),
+        ("a:\n  b: c\n  \td: e", "line 3 has a tab"),
+        ("a: |\n  b\n\tc", "line 3 has a tab"),
+        ('{\n\t"a": "b"\n\t"c": "d"}', "not valid YAML on line 3"),
+        ("a:\n\xa0\xa0b: c", r"line 2 has the character no-break space \(U\+00A0\)"),
+        ("a:\n\xa0 b:\n\xa0 \xa0 - c\nd: e", "line [23] has the character no-break space"),
+        ("a: b\nkind:\xa0Job\nc: d", "line 2 has the character no-break space"),
+        ("a:\n  -\xa0b", "line 2 has the character no-break space"),
+        ("a: b\nkind: Job\xa0", "line 2 has the character no-break space"),
+        ("\u200bkind: Job", "line 1 has the character zero width space"),
+        ("```yaml\na: b\n```", "line 1 is a Markdown fence"),
+        ("Here is the file:\n\n```\na: b\n```", "line 3 is a Markdown fence"),
+        ("a: b\n```\n", "line 2 is a Markdown fence"),
+        ("~~~yaml\na: b\n~~~", "line 1 is a Markdown fence"),
         ("a: b\n c: d", "not valid YAML on line 2"),
         ("a: {{ missing }}", "'missing' is undefined"),
         ("a: {{ params.size }}", "`trainjobs render` with --var"),
@@ -282,6 +302,69 @@ def test_words_stay_as_written_and_jinja_gives_only_text(load):
     assert "securityContext" not in job.trainers[0]
     for form in ("{{ words }}", "{{ words | tojson }}", "[{% for word in words %}{{ word }}, {% endfor %}]"):
         assert load(JOB + form, variables={"nodes": 1, "words": [odd, "b"]}).trainers[0]["args"][2:] == [odd, "b"]
+
+
+def test_a_script_may_hold_what_yaml_itself_may_not(load):
+    script = "ask('{{ question }}')\n```\n\tmake\n\xa0x:\xa0\n"
+    block = "\n        - |\n          {% raw %}" + script.replace("\n", "\n          ") + "{% endraw %}\n"
+    job = load(JOB + block + "        - 10\xa0km\n", variables={"nodes": 1})
+    assert job.trainers[0]["args"][2:] == [script, "10\xa0km"]
+
+
+LEADER = "$(TRAINJOB_LEADER_ADDR)"
+NAME_FROM_LABEL = {"fieldRef": {"fieldPath": "metadata.labels['batch.kubernetes.io/job-name']"}}
+FIRST_POD = {"selector": {"batch.kubernetes.io/job-completion-index": "0"}}
+
+
+def indexed(*args, **pod):
+    env = [{"name": "JOB", "valueFrom": NAME_FROM_LABEL}, {"name": "SVC", "value": "ddp-svc"}]
+    env += [{"name": "MASTER_ADDR", "value": "ddp-0.ddp-svc"}]
+    template = replica(args=list(args), env=env, pod={"subdomain": "ddp-svc", **pod})["template"]
+    spec = {"completionMode": "Indexed", "parallelism": 2, "template": template}
+    job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "ddp"}, "spec": spec}
+    return {"kind": "List", "items": [job, {"kind": "Service", "metadata": {"name": "first"}, "spec": FIRST_POD}]}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<ddp-0>",
+        "<ddp-0.ddp-svc>",
+        "<ddp-0.ddp-svc.team>",
+        "<ddp-0.ddp-svc.team.svc>",
+        "<ddp-0.ddp-svc.team.svc.cluster.local.>:29500",
+        "<ddp-0.ddp-svc.$(NAMESPACE).svc.cluster.local>",
+        "ping <ddp-0.${SVC}> && ping <$JOB-0.$SVC.$NS>;",
+        "--rdzv_endpoint=<$(JOB)-0.ddp-svc>:$(PORT)",
+        "--master_addr <${JOB}-0>",
+        "--master-addr=<ddp-0.team>",
+        "A=${MASTER_ADDR:-<ddp-0.ddp-svc>}",
+        "ip=$(getent hosts <ddp-0.ddp-svc>|cut -f1) `dig <ddp-0.ddp-svc>`",
+        "curl http://<ddp-0.ddp-svc>/ready tcp://<ddp-0>:1",
+        "--master_addr=<first> <first.team.svc> first",
+        "ddp-0.pt ddp-1.log /runs/ddp-0 s3://ddp-0/x my-ddp-0 ddp-0a [ddp-1] --run=$(JOB)-1 ddp-$i",
+        "--host=ddp-0.example.com https://ddp-0.example.com:443",
+    ],
+)
+def test_every_spelling_of_node_0s_old_name_is_rewritten_and_nothing_else(load, text):
+    job = load(indexed(re.sub("[<>]", "", text)))
+    assert job.trainers[0]["args"][2:] == [re.sub("<.*?>", LEADER, text)]
+    assert job.envs[0]["MASTER_ADDR"] == LEADER
+
+
+@pytest.mark.parametrize("text", ["ddp-0.ddp-svc,ddp-1.ddp-svc", "ping ddp-$i.ddp-svc", "f'ddp-{rank}.ddp-svc'"])
+def test_another_pods_old_name_is_refused(load, text):
+    with pytest.raises(Problem, match=r"args\[0\]: names the host ddp-[^0].*TRAINJOB_HOSTFILE"):
+        load(indexed(text))
+
+
+def test_an_old_name_in_another_container_is_pointed_out(load):
+    waits = [{"name": "wait", "image": "x", "command": ["nslookup", "ddp-0.ddp-svc"]}]
+    with pytest.raises(Problem, match=r"initContainers\[0\]: names the host ddp-0"):
+        load(indexed(initContainers=waits))
+    manifest = indexed()
+    manifest["items"][0]["spec"]["template"]["spec"]["containers"] += waits
+    assert "containers[wait]: names the host ddp-0" in load(manifest).notes
 
 
 def places(value, path=()):

@@ -1,6 +1,6 @@
 """Other systems' manifests as job arguments. Each field is honoured, noted as having no effect, or refused."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ import jinja2
 
 from airflow_provider_trainjobs.arguments.importers import (
     batch_job,
+    documents,
     horovod_chart,
     mpi_operator,
     paddle_operator,
@@ -21,7 +22,7 @@ from airflow_provider_trainjobs.arguments.importers.layering import layer
 from airflow_provider_trainjobs.arguments.importers.old_hosts import rewrite_old_hosts
 from airflow_provider_trainjobs.arguments.importers.policy import read_metadata, read_run_policy
 from airflow_provider_trainjobs.arguments.importers.reading import read_documents
-from airflow_provider_trainjobs.model.diagnosis import Kind, Problem, invalid
+from airflow_provider_trainjobs.model.diagnosis import Kind, Problem
 from airflow_provider_trainjobs.model.spec import WORKER
 
 Importer = Callable[[Fields, Imported], None]
@@ -52,15 +53,20 @@ class Conversion:
 
 
 def convert(
-    path: Path,
+    paths: Sequence[Path],
     environment: jinja2.Environment,
     variables: Mapping[str, Any],
     preset: Mapping[str, Any],
     own: Mapping[str, Any],
 ) -> Conversion:
-    """The manifest at `path`, rendered with `variables`, over `preset` and under the task's `own` arguments."""
-    report, job = Report(), Imported()
-    document = Fields(_the_job(read_documents(path, environment, variables, report), report), "", report)
+    """The manifest in `paths`, rendered with `variables`, over `preset` and under the task's `own` arguments."""
+    report, found = Report(), []
+    for path in paths:
+        label = f"manifest {path.name}" if len(paths) > 1 else "manifest"
+        found += read_documents(path, label, environment, variables, report)
+    the_job, others = documents.split(found, _IMPORTERS)
+    job = Imported(other_documents=others, node_0_services=documents.services_of_index_0(others))
+    document = Fields(the_job, "", report)
     if "kind" in document:
         kind, version = document.get("kind", str), document.get("apiVersion", str)
         read_metadata(document, job)
@@ -69,6 +75,11 @@ def convert(
         _IMPORTERS_BY_VERSION.get((kind, version), _IMPORTERS[kind])(spec, job)
     else:
         horovod_chart.values(document, job)
+    for other in job.other_documents:
+        if other.get("kind") in documents.RUNTIME_KINDS:
+            report.note(documents.title_of(other), "has no effect: the job does not refer to it")
+        else:
+            report.note(documents.title_of(other), "is not created; if the job needs it, apply it once with kubectl")
     report.refuse_the_unread()
     rewrite_old_hosts(job, report)
     arguments: dict[str, Any] = {}
@@ -79,51 +90,6 @@ def convert(
     if problems := list(dict.fromkeys(report.problems)):
         if (more := len(problems) - _MAX_LISTED_PROBLEMS) > 0:
             problems[_MAX_LISTED_PROBLEMS:] = [f"and {more} more"]
-        raise Problem(Kind.INVALID, f"The manifest {path.name} cannot run as it is:", details=problems)
+        names = " with ".join(path.name for path in paths)
+        raise Problem(Kind.INVALID, f"The manifest {names} cannot run as it is:", details=problems)
     return Conversion(arguments, list(dict.fromkeys(report.notes)), job.deadline_seconds)
-
-
-def _the_job(documents: list[Any], report: Report) -> dict[str, Any]:
-    jobs: list[dict[str, Any]] = []
-    others: list[dict[str, Any]] = []
-    for document in _objects(documents):
-        (jobs if _is_a_job(document) else others).append(document)
-    if len(jobs) != 1:
-        found = ", ".join(map(_title, (jobs or others)[:10])) or "nothing"
-        raise invalid(
-            f"manifest: must hold one job, and holds {found}. "
-            f"A job is a {', '.join(_IMPORTERS)} (batch/v1), or the Horovod chart's values"
-        )
-    for other in others:
-        if str(other.get("kind")).endswith("TrainingRuntime"):
-            report.refuse(
-                _title(other), "only the stock runtimes are known; move its settings to the TrainJob or a preset"
-            )
-        else:
-            report.note(_title(other), "is not created; if the job needs it, apply it once with kubectl")
-    return jobs[0]
-
-
-def _objects(documents: list[Any]) -> Iterator[dict[str, Any]]:
-    for document in documents:
-        if not isinstance(document, dict):
-            raise invalid("manifest: each document must be a mapping, such as a Kubernetes object")
-        if str(document.get("kind")).endswith("List") and isinstance(document.get("items"), list):
-            yield from _objects(document["items"])
-        else:
-            yield document
-
-
-def _is_a_job(document: Mapping[str, Any]) -> bool:
-    if "kind" not in document:
-        return "apiVersion" not in document and bool({"master", WORKER} & document.keys())
-    # Volcano has a kind named Job too.
-    return str(document["kind"]) in _IMPORTERS and (
-        document["kind"] != "Job" or document.get("apiVersion") == "batch/v1"
-    )
-
-
-def _title(document: Mapping[str, Any]) -> str:
-    metadata = document.get("metadata")
-    name = metadata.get("name", "") if isinstance(metadata, dict) else ""
-    return f"{document.get('kind', 'a document with no kind')} {name}".strip()

@@ -22,6 +22,13 @@ class Replicas:
     trainer: dict[str, Any]  # the training container
     pod: dict[str, Any]  # the pod's spec; its `containers` are the others
     metadata: dict[str, Any] = field(default_factory=dict)
+    subdomain: str = ""
+    # Where those of the training container's fields stand that another document has set.
+    moved: dict[str, str] = field(default_factory=dict)
+
+    def path_of(self, key: str) -> str:
+        """Of a field of the training container, such as `image`, `args[1]` or `env[LR]`."""
+        return f"{self.moved.get(key) or self.moved.get(key.partition('[')[0], self.trainer_path)}.{key}"
 
 
 @dataclass
@@ -39,8 +46,11 @@ class Imported:
     command_field: str = "command"
     fewest_nodes: int | None = None
     deadline_seconds: int | None = None
-    # A pattern for each role's host names under the old operator, less the index.
+    # Each role's host names under the old operator, less the index. They begin with the job's name.
     old_hosts: dict[str, str] = field(default_factory=dict)
+    old_domains: set[str] = field(default_factory=set)
+    node_0_services: set[str] = field(default_factory=set)
+    other_documents: list[dict[str, Any]] = field(default_factory=list)
 
 
 class ImportedJob(Framework):

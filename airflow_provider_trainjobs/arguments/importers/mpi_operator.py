@@ -23,10 +23,9 @@ _WITH_ONEAPI = ["bash", "-c", 'f=/opt/intel/oneapi/setvars.sh; [ ! -r "$f" ] || 
 
 
 def ssh_mpi_job(spec: Fields, job: Imported) -> None:
-    spec.no_effect("sshAuthMountPath", "the job brings its own ssh key and settings, for any user")
+    implementation = read_ssh_settings(spec)
     for key in ("launcherCreationPolicy", "waitForWorkers"):
         spec.no_effect(key, "the command starts once all workers answer", unless=("WaitForWorkersReady", True))
-    implementation = spec.choice("mpiImplementation", _IMPLEMENTATIONS, default="openmpi")
     implementation = spec.choice("mpiDistribution", {**_IMPLEMENTATIONS, "IntelMPI": "intel"}, default=implementation)
     job.framework = {"name": "mpi", "implementation": implementation, "extra_hostfile_dirs": [HOSTFILE_DIR]}
     job.arguments["procs_per_node"] = spec.count("slotsPerWorker") or 1
@@ -38,9 +37,9 @@ def ssh_mpi_job(spec: Fields, job: Imported) -> None:
         return specs.refuse("Launcher", "is required")
     if launcher.count != 1:
         specs.refuse("Launcher.replicas", "must be 1")
-    _give_a_command(launcher, implementation, spec.report)
+    give_a_command(launcher, implementation, spec.report)
     if worker := job.roles.get(WORKER):
-        _take_the_command(worker, spec.report)
+        take_the_command(worker, spec.report)
     if also_works or not worker:
         count_the_launcher(job)
     return None
@@ -59,7 +58,7 @@ def first_mpi_job(spec: Fields, job: Imported) -> None:
     job.framework = {"name": "mpi", "separate_launcher": True, "extra_hostfile_dirs": [HOSTFILE_DIR]}
     job.roles[WORKER] = replicas = read_template(spec.child("template"), spec.count("replicas") or 1)
     job.old_hosts[WORKER], job.variables = f"{job.name}-{WORKER}", _variables
-    _give_a_command(replicas, "openmpi", spec.report)
+    give_a_command(replicas, "openmpi", spec.report)
     gpus, units = spec.count("gpus"), spec.count("processingUnits")
     if gpus and units:
         spec.refuse("processingUnits", "cannot be combined with gpus")
@@ -76,6 +75,12 @@ def first_mpi_job(spec: Fields, job: Imported) -> None:
         job.arguments |= {"total_gpus": total, "gpus_per_node": each, "gpu_resource": None if gpus else resource}
         job.fallbacks["gpus_per_node"] = 1
     job.arguments["procs_per_node"] = slots
+
+
+def read_ssh_settings(spec: Fields) -> str:
+    """Returns the implementation of MPI."""
+    spec.no_effect("sshAuthMountPath", "the job brings its own ssh key and settings, for any user")
+    return spec.choice("mpiImplementation", _IMPLEMENTATIONS, default="openmpi")
 
 
 def count_the_launcher(job: Imported) -> None:
@@ -95,28 +100,26 @@ def _note_the_transport(spec: Fields) -> None:
     )
 
 
-def _give_a_command(launcher: Replicas, implementation: str, report: Report) -> None:
+def give_a_command(launcher: Replicas, implementation: str, report: Report) -> None:
     """MPI prepares the container first, so the image's entrypoint cannot be left to start it."""
     args = launcher.trainer.get("args")
     if "command" in launcher.trainer or not args or not _PROGRAMS.fullmatch(PurePosixPath(str(args[0])).name):
         return
     launcher.trainer["command"] = _WITH_ONEAPI if implementation == "intel" else [args.pop(0)]
-    report.note(
-        f"{launcher.trainer_path}.args", "run without the image's entrypoint; to keep that, put it in `command`"
-    )
+    report.note(launcher.path_of("args"), "run without the image's entrypoint; to keep that, put it in `command`")
 
 
-def _take_the_command(worker: Replicas, report: Report) -> None:
+def take_the_command(worker: Replicas, report: Report) -> None:
     line = " ".join(str(word) for key in ("command", "args") for word in worker.trainer.pop(key, []))
     steps = re.split(r"[;&|\n]", _SHELL_CALL.sub("", line))
     if not all(_WAITS.fullmatch(step.strip()) for step in steps):
         report.refuse(
-            f"{worker.trainer_path}.command",
+            worker.path_of("command"),
             "does more than wait for mpirun, and workers run no command here. "
             "Move that work to the image, an init container, or the command that mpirun starts",
         )
     elif line:
-        report.note(f"{worker.trainer_path}.command", "has no effect, nor have its args: the job starts sshd itself")
+        report.note(worker.path_of("command"), "has no effect, nor have its args: the job starts sshd itself")
     for probe in ("readinessProbe", "livenessProbe"):
         if worker.trainer.pop(probe, None):
             report.note(f"{worker.trainer_path}.{probe}", "has no effect: the launcher waits for each worker to answer")

@@ -19,6 +19,7 @@ _SUCCESSORS = {
 }
 # What the API server fills in, and `kubectl get` then shows.
 _POD_DEFAULTS = {"dnsPolicy": "ClusterFirst", "schedulerName": "default-scheduler"}
+_OWN_NAMES = "pods are named after the task, and $TRAINJOB_HOSTFILE lists them"
 
 
 def read_replica_specs(
@@ -51,8 +52,10 @@ def read_template(
     metadata.no_effect("namespace", "pods are in the job's namespace")
     spec = template.child("spec")
     spec.no_effect("restartPolicy", RESTARTS, unless=("Never",))
-    for key in ("hostname", "subdomain", "setHostnameAsFQDN"):
-        spec.no_effect(key, "pods are named after the task, and $TRAINJOB_HOSTFILE lists them")
+    for key in ("hostname", "setHostnameAsFQDN"):
+        spec.no_effect(key, _OWN_NAMES)
+    if subdomain := spec.get("subdomain", str):
+        spec.note("subdomain", f"has no effect: {_OWN_NAMES}")
     containers = [(each, each.get("name", str)) for each in spec.children("containers")]
     candidates = [each for each in containers if each[1] == container] or ([] if is_patch else containers)
     main, main_name = candidates[0] if candidates else (None, "")
@@ -78,7 +81,8 @@ def read_template(
         **{key: value for key, value in spec.rest().items() if value != _POD_DEFAULTS.get(key)},
     }
     trainer = _trainer(main, main_name, reserved) if main else {}
-    return Replicas(count, spec.path, main.path if main else spec.path, trainer, _present(pod), read_marks(metadata))
+    trainer_path = main.path if main else spec.path
+    return Replicas(count, spec.path, trainer_path, trainer, _present(pod), read_marks(metadata), subdomain)
 
 
 def take_port(replicas: Replicas, name: str) -> Any:

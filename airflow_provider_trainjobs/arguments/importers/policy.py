@@ -55,7 +55,7 @@ def read_run_policy(spec: Fields, job: Imported) -> None:
         policy.no_effect("managedBy", "the task manages the job")
         policy.no_effect("suspend", "the job starts when its task runs and its queue admits it", unless=(False,))
         if seconds := policy.count("activeDeadlineSeconds"):
-            job.deadline_seconds = seconds
+            job.deadline_seconds = min(seconds, job.deadline_seconds or seconds)
         scheduling = policy.child("schedulingPolicy")
         for key in ("minAvailable", "minResources", "scheduleTimeoutSeconds"):
             scheduling.no_effect(key, "the job waits for all its pods; see placement_timeout and startup_timeout")

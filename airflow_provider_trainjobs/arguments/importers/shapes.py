@@ -32,7 +32,7 @@ def shape_of(replicas: Replicas, own: Mapping[str, Any], report: Report) -> dict
     if "command" in own:
         shape["args"] = None  # they were meant for the other command
     if "image" not in own and (hint := placeholder_hint(shape["image"])):
-        report.refuse(f"{replicas.trainer_path}.image", f"is not an image name{hint}; or pass `image`")
+        report.refuse(replicas.path_of("image"), f"is not an image name{hint}; or pass `image`")
     for kind in ("labels", "annotations"):
         for key in table(own, kind):
             metadata.get(kind, {}).pop(key, None)

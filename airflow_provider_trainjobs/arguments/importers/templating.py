@@ -2,17 +2,21 @@
 
 import json
 import re
+import traceback
 from collections.abc import Mapping
 from typing import Any
 
 import jinja2
 from markupsafe import Markup
 
-from airflow_provider_trainjobs.model.diagnosis import invalid
-
 # YAML is parsed with a token in the place of each value. Private-use characters are ordinary text to it.
 _TOKEN = re.compile("\ue000(\\d+)\ue001")
 _HARMLESS = re.compile(r"(\w[\w./-]*)?", re.ASCII)
+_USE_RAW = "Put {% raw %} and {% endraw %} around text that is not meant for Jinja, such as a script's own {{ }}"
+
+
+class UnreadableError(Exception):
+    """What is wrong with a file, in words that follow its name."""
 
 
 class Template:
@@ -28,7 +32,7 @@ class Template:
             return Markup(text if _HARMLESS.fullmatch(text) or type(value) in (int, float) else self._token(value))
 
         if _TOKEN.search(text):
-            raise invalid("manifest: holds the private-use characters U+E000 and U+E001, which are reserved")
+            raise UnreadableError("holds the private-use characters U+E000 and U+E001, which are reserved")
         # The shell's ${#name} would open a Jinja comment.
         text = text.replace("${#", "$" + self._token("{#"))
         overlay = environment.overlay(finalize=finalize, autoescape=True)
@@ -36,17 +40,14 @@ class Template:
         try:
             self.yaml = overlay.from_string(text).render(variables)
         except jinja2.TemplateSyntaxError as error:
-            raise invalid(
-                f"manifest: line {error.lineno} is not valid Jinja: {error.message}. "
-                "Put {% raw %} and {% endraw %} around text that is not meant for Jinja"
-            ) from None
+            raise UnreadableError(f"line {error.lineno} is not valid Jinja: {error.message}. {_USE_RAW}") from None
         except jinja2.UndefinedError as error:
-            raise invalid(
-                f"manifest: its Jinja cannot be rendered: {error}. A task has Airflow's variables, such as `params`; "
-                "give them to `trainjobs render` with --var"
+            raise UnreadableError(
+                f"its Jinja cannot be rendered{_on_which_line(error)}: {error}. {_USE_RAW}. "
+                "A task has Airflow's variables, such as `params`; give them to `trainjobs render` with --var"
             ) from None
         except (jinja2.TemplateError, ArithmeticError, TypeError, ValueError) as error:
-            raise invalid(f"manifest: its Jinja cannot be rendered: {error}") from None
+            raise UnreadableError(f"its Jinja cannot be rendered{_on_which_line(error)}: {error}. {_USE_RAW}") from None
 
     def filled(self, text: str) -> str:
         return _TOKEN.sub(lambda match: str(self._values[int(match[1])]), text)
@@ -60,3 +61,9 @@ class Template:
     def _token(self, value: Any) -> str:
         self._values.append(value)
         return f"\ue000{len(self._values) - 1}\ue001"
+
+
+def _on_which_line(error: Exception) -> str:
+    """Jinja puts the template's lines into the traceback."""
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == "<template>"]
+    return f" on line {lines[-1]}" if lines else ""

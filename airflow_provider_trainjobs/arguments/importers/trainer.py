@@ -1,73 +1,110 @@
-"""Kubeflow Trainer's TrainJob, on its stock runtimes."""
+"""Kubeflow Trainer's TrainJob, over its runtime."""
 
 import math
-from copy import deepcopy
-from dataclasses import replace
-from typing import Any
 
-from airflow_provider_trainjobs.arguments.importers.fields import Fields
+from airflow_provider_trainjobs.arguments.importers.fields import Fields, Report
 from airflow_provider_trainjobs.arguments.importers.imported import Imported, Replicas
-from airflow_provider_trainjobs.arguments.importers.mpi_operator import HOSTFILE_DIR, count_the_launcher
+from airflow_provider_trainjobs.arguments.importers.mpi_operator import (
+    count_the_launcher,
+    give_a_command,
+    take_the_command,
+)
 from airflow_provider_trainjobs.arguments.importers.pods import read_container, read_env, read_template
+from airflow_provider_trainjobs.arguments.importers.policy import read_marks
+from airflow_provider_trainjobs.arguments.importers.trainer_runtimes import NODE, Runtime, find_runtime
 from airflow_provider_trainjobs.arguments.importers.training_operator import read_procs
 from airflow_provider_trainjobs.frameworks.mpi import LAUNCHER
-from airflow_provider_trainjobs.model.merging import patched
+from airflow_provider_trainjobs.model.merging import layered, patched
 from airflow_provider_trainjobs.model.plan import Plan, RolePlan
 from airflow_provider_trainjobs.model.quantities import amount
+from airflow_provider_trainjobs.model.record import KUEUE_QUEUE_LABEL
 from airflow_provider_trainjobs.model.spec import WORKER
 
-_NODE = "node"
-_PORT = 29500
-_MPI = {"name": "mpi", "extra_hostfile_dirs": [HOSTFILE_DIR]}
-_RUNTIMES: dict[str, dict[str, Any]] = {
-    "torch-distributed": {"name": "torch", "port": _PORT},
-    "jax-distributed": {"name": "jax", "port": _PORT},
-    "xgboost-distributed": {"name": "xgboost", "port": _PORT, "start_tracker": False},
-    "deepspeed-distributed": _MPI,
-    "mlx-distributed": _MPI,
-    "mpi-distributed": _MPI,
-}
 _TORCH_IMAGE = "pytorch/pytorch:2.13.0-cuda13.0-cudnn9-runtime"
 _NEVER_SET = ("MASTER_ADDR", "MASTER_PORT", "RANK", "WORLD_SIZE", "NODE_RANK", "LOCAL_RANK")
-_MPI_USER = 1000
+_VOLCANO_QUEUE = "scheduling.volcano.sh/queue-name"
+_SSH_VOLUME = "mpi-ssh-auth"
 
 
 def train_job(spec: Fields, job: Imported) -> None:
-    reference = spec.child("runtimeRef")
-    reference.take("apiGroup")
-    reference.take("kind")
-    if (runtime := reference.get("name", str)) not in _RUNTIMES:
-        reference.refuse("name", f"must be a stock runtime: {', '.join(_RUNTIMES)}. Put another's settings in a preset")
-    job.framework = dict(_RUNTIMES.get(runtime, _RUNTIMES["torch-distributed"]))
+    runtime = find_runtime(spec, job)
+    job.framework = runtime.framework
     spec.refuse_if_set("initializer", "nothing would fetch the dataset or model; do it in an earlier task, to a volume")
-    for kind in ("labels", "annotations"):
-        job.arguments[kind] = {**job.arguments.get(kind, {}), **spec.get(kind, dict)}
-
+    for targets, template in _overrides(spec, runtime):
+        _patch(template, targets, runtime)
     trainer = spec.child("trainer")
-    count = trainer.count("numNodes") or 1
-    job.arguments["procs_per_node"] = read_procs(trainer, "numProcPerNode")
-    words = Fields({key: trainer.take(key) for key in ("image", "command", "args")}, trainer.path, spec.report)
-    container = {**read_container(words, resources=trainer.child("resourcesPerNode")), "env": read_env(trainer)}
-    node = Replicas(count, spec.path, trainer.path, container, {})
-    if job.framework["name"] == "torch":
-        job.variables, job.fallbacks["image"] = _torch_variables, _TORCH_IMAGE
-        if "image" not in container:
-            trainer.note("image", f"is not set, so unless the task or its preset names one it is {_TORCH_IMAGE}")
-    if job.framework["name"] == "mpi":
-        node.trainer["securityContext"], node.pod["securityContext"] = {"runAsUser": _MPI_USER}, {"fsGroup": _MPI_USER}
-        job.roles[LAUNCHER] = replace(deepcopy(node), count=1)
-        node.count -= 1
+    _read_the_container(trainer, runtime)
+    job.arguments["procs_per_node"] = (
+        read_procs(trainer, "numProcPerNode") if "numProcPerNode" in trainer else runtime.procs
+    )
+    node = runtime.jobs[runtime.node_job]
+    if nodes := trainer.count("numNodes") or runtime.nodes or int(runtime.is_stock):
+        node.count = nodes - runtime.launcher_is_node
+    if runtime.is_mpi:
+        _add_the_launcher(runtime, job, spec.report)
     if node.count:
-        job.roles[WORKER] = node
-    for targets, template in _overrides(spec):
-        _apply(template, targets, job)
-    if LAUNCHER in job.roles:
+        job.roles[WORKER], job.old_hosts[WORKER] = node, f"{job.name}-{runtime.node_job}-0"
+    if runtime.launcher_is_node:
         count_the_launcher(job)
+    if job.framework["name"] == "torch":
+        job.variables = _torch_variables
+    if job.framework["name"] == "torch" and runtime.is_stock:
+        job.fallbacks["image"] = _TORCH_IMAGE
+        if "image" not in node.trainer:
+            trainer.note("image", f"is not set, so unless the task or its preset names one it is {_TORCH_IMAGE}")
+    _read_marks_and_queues(spec, runtime, job)
+
+
+def _read_the_container(trainer: Fields, runtime: Runtime) -> None:
+    """As under Trainer, the other pods of an MPI job take the variables and resources only if all are nodes."""
+    words = {key: trainer.take(key) for key in ("image", "command", "args")}
+    given = read_container(Fields(words, trainer.path, trainer.report), resources=trainer.child("resourcesPerNode"))
+    given |= {key: None for key, value in words.items() if value == []}
+    if env := read_env(trainer):
+        given["env"] = env
+    if "resources" in given and runtime.is_mpi and not runtime.launcher_is_node:
+        trainer.note("resourcesPerNode", f"goes to the job {runtime.trainer_job} alone, as runLauncherAsNode is off")
+    # A stock runtime's own image is not known here, so all its pods take the TrainJob's.
+    shared = ["env", "resources"] * runtime.launcher_is_node + ["image"] * runtime.is_stock
+    for name, replicas in runtime.jobs.items():
+        taken = {key: value for key, value in given.items() if name == runtime.trainer_job or key in shared}
+        replicas.trainer = patched(replicas.trainer, taken)
+        fields = [*(taken.keys() - {"env"}), *(f"env[{entry['name']}]" for entry in taken.get("env", []))]
+        replicas.moved = dict.fromkeys(fields, trainer.path)
+
+
+def _add_the_launcher(runtime: Runtime, job: Imported, report: Report) -> None:
+    job.roles[LAUNCHER], job.old_hosts[LAUNCHER] = runtime.jobs[LAUNCHER], f"{job.name}-{LAUNCHER}-0"
+    job.roles[LAUNCHER].count = 1
+    give_a_command(job.roles[LAUNCHER], job.framework.get("implementation", "openmpi"), report)
+    take_the_command(runtime.jobs[NODE], report)
+    for replicas in runtime.jobs.values():
+        containers = [replicas.trainer, *replicas.pod.get("containers", []), *replicas.pod.get("initContainers", [])]
+        if any(mount["name"] == _SSH_VOLUME for each in containers for mount in each.get("volumeMounts", [])):
+            report.refuse(
+                replicas.path,
+                f"mounts Trainer's volume {_SSH_VOLUME}, which will not exist. The job brings its own ssh key and "
+                "settings, so remove that mount and whatever copies keys from it",
+            )
+
+
+def _read_marks_and_queues(spec: Fields, runtime: Runtime, job: Imported) -> None:
+    for kind in ("labels", "annotations"):
+        job.arguments[kind] = {**runtime.marks.get(kind, {}), **job.arguments.get(kind, {}), **spec.get(kind, dict)}
+    for key in (key for key in runtime.marks.get("annotations", {}) if "jobset.sigs.k8s.io/" in key):
+        spec.report.note(f"annotations[{key}]", "has no effect: there is no JobSet; use the pods' affinity")
+    queue = job.arguments["labels"].pop(KUEUE_QUEUE_LABEL, None)
+    job.arguments["kueue_queue"] = job.arguments["kueue_queue"] or queue
+    if not runtime.gang:
+        return
+    schedulers = [replicas.pod.pop("schedulerName", None) for replicas in job.roles.values()]
+    if runtime.gang == "volcano":
+        job.arguments["volcano_queue"] = job.arguments["annotations"].pop(_VOLCANO_QUEUE, "default")
     else:
-        job.old_hosts[WORKER] = f"{job.name}-{_NODE}-0"
+        job.arguments["coscheduler"] = next(filter(None, schedulers), "default-scheduler")
 
 
-def _overrides(spec: Fields) -> list[tuple[list[str], Fields]]:
+def _overrides(spec: Fields, runtime: Runtime) -> list[tuple[list[str], Fields]]:
     """Pod templates and the jobs that they are for, in the three forms that releases have had."""
     found = []
     for key in ("podSpecOverrides", "podTemplateOverrides"):
@@ -80,7 +117,7 @@ def _overrides(spec: Fields) -> list[tuple[list[str], Fields]]:
         for key in ("manager", "time"):
             entry.no_effect(key, "it says who made the patch")
         job_set = entry.child("trainingRuntimeSpec").child("template")
-        job_set.no_effect("metadata", "there is no JobSet; use the TrainJob's own metadata")
+        runtime.marks = layered(runtime.marks, read_marks(job_set.child("metadata")))
         for each in job_set.child("spec").children("replicatedJobs"):
             template = each.child("template")
             template.no_effect("metadata", "use the TrainJob's own metadata")
@@ -88,16 +125,20 @@ def _overrides(spec: Fields) -> list[tuple[list[str], Fields]]:
     return found
 
 
-def _apply(template: Fields, targets: list[str], job: Imported) -> None:
-    patch = read_template(template, 1, _NODE, is_patch=True)
-    if patch.pod.get("containers") or patch.pod.get("initContainers"):
-        template.report.refuse(patch.path, f"the stock runtimes have one container, named {_NODE}")
+def _patch(template: Fields, targets: list[str], runtime: Runtime) -> None:
+    patch = read_template(template, 1, NODE, is_patch=True)
     for target in targets:
-        if not (replicas := job.roles.get(WORKER if target == _NODE else target)):
+        if not (replicas := runtime.jobs.get(target)):
             template.report.note(template.path, f"has no effect on {target}, which has no pods in this job")
             continue
+        for name in sorted(_other_containers(patch) - _other_containers(replicas)):
+            template.report.refuse(patch.path, f"changes the container {name}, which the runtime's {target} lacks")
         replicas.trainer = patched(replicas.trainer, patch.trainer)
         replicas.pod, replicas.metadata = patched(replicas.pod, patch.pod), patched(replicas.metadata, patch.metadata)
+
+
+def _other_containers(replicas: Replicas) -> set[str]:
+    return {each["name"] for key in ("containers", "initContainers") for each in replicas.pod.get(key, [])}
 
 
 def _torch_variables(plan: Plan, role: RolePlan) -> dict[str, str | None]:
