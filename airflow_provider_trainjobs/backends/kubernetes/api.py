@@ -91,7 +91,10 @@ class Api:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """One try. Raises ApiError or one of TRANSPORT_ERRORS."""
         using = await self.credentials()
+        proxy = using.proxy
         headers = dict(options.pop("headers", {}))
+        relay = proxy if using.host.startswith("http:") else None  # With no tunnel, it reads and answers requests.
+        headers |= relay.headers if relay else {}
         if using.authorization:
             headers["Authorization"] = using.authorization
         try:
@@ -101,12 +104,15 @@ class Api:
                 headers=headers,
                 ssl=using.tls,
                 server_hostname=using.tls_server_name,
-                proxy=using.proxy,
+                proxy=proxy.url if proxy else None,
+                proxy_headers=proxy.headers if proxy else None,
                 timeout=aiohttp.ClientTimeout(connect=10, sock_read=silence_seconds),
                 **options,
             ) as response:
                 if response.status >= 400:
                     refusal = ApiError(response.status, await response.read(), response.headers.get("Retry-After", ""))
+                    if relay and refusal.code in (403, 407, 502, 503, 504) and not refusal.reason:
+                        raise relay.failure(response.status)
                     if refusal.code == 401 and self._credentials is using:
                         self._credentials = None
                     raise refusal
@@ -115,8 +121,17 @@ class Api:
                 self._note_clock(response.headers.get("Date"))
                 yield response
         except aiohttp.ClientConnectorCertificateError as error:
-            summary = f"The certificate of {using.host} is not trusted: {error.certificate_error}"
+            server = f"{using.host}, as seen through {proxy}," if proxy else using.host
+            summary = f"The certificate of {server} is not trusted: {error.certificate_error}"
             raise Trouble(Kind.UNAUTHORIZED, summary, remedy="check the connection's certificate authority.") from None
+        except TRANSPORT_ERRORS as error:
+            if not proxy:
+                raise
+            cause = proxy.failure(error.status) if isinstance(error, aiohttp.ClientHttpProxyError) else error
+            if isinstance(cause, Trouble):
+                raise cause from None
+            text = str(cause) or type(cause).__name__
+            raise ConnectionError(f"{text}, through {proxy}. To go without it, {proxy.way_around}") from None
 
     async def request(
         self,

@@ -11,6 +11,7 @@ from kubernetes.client import Configuration
 from kubernetes.config import incluster_config, kube_config
 
 from airflow_provider_trainjobs.backends.base import Cluster
+from airflow_provider_trainjobs.backends.kubernetes.proxies import Proxy, proxy_for
 from airflow_provider_trainjobs.model.diagnosis import Kind, Trouble
 
 _NAMESPACE_FILE = Path(incluster_config.SERVICE_TOKEN_FILENAME).with_name("namespace")
@@ -24,15 +25,17 @@ class Credentials:
     namespace: str
     tls: ssl.SSLContext
     tls_server_name: str | None
-    proxy: str | None
+    proxy: Proxy | None
     authorization: str | None = field(repr=False)
 
 
 def load(cluster: Cluster) -> Credentials:
     """Runs an exec plugin anew, so this also renews a token. The process-wide configuration is never touched."""
     configuration = Configuration()
+    configuration.proxy = None  # It would come from the environment, with no regard to NO_PROXY.
     try:
         namespace = _configure(cluster, configuration)
+        proxy = proxy_for(configuration.host, configuration.proxy)
         tls = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
         # Python 3.13's strict checks refuse the certificates of many running clusters.
         tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
@@ -50,7 +53,7 @@ def load(cluster: Cluster) -> Credentials:
         namespace=namespace or "default",
         tls=tls,
         tls_server_name=configuration.tls_server_name,
-        proxy=configuration.proxy,
+        proxy=proxy,
         authorization=token.strip() if token else None,
     )
 
@@ -64,7 +67,7 @@ def _configure(cluster: Cluster, configuration: Configuration) -> str | None:
         incluster_config.load_incluster_config(configuration)
         return _NAMESPACE_FILE.read_text().strip()
     if cluster.kube_config:
-        content = yaml.safe_load(cluster.kube_config)
+        content = kube_config.ConfigNode("kube-config", yaml.safe_load(cluster.kube_config))
     else:
         path = cluster.kube_config_path or os.environ.get("KUBECONFIG") or "~/.kube/config"
         content = kube_config.KubeConfigMerger(path).config
@@ -78,7 +81,10 @@ def _configure(cluster: Cluster, configuration: Configuration) -> str | None:
     finally:
         if has_turn:
             _loading.release()
-    namespace: str | None = loader.current_context["context"].get("namespace")
+    context = loader.current_context["context"]
+    # Older loaders pass over proxy-url.
+    configuration.proxy = content["clusters"].get_with_name(context["cluster"])["cluster"].safe_get("proxy-url")
+    namespace: str | None = context.get("namespace")
     return namespace
 
 
