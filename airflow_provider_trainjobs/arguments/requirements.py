@@ -22,7 +22,7 @@ _LIST_FORM = 'packages go in a list, such as ["accelerate", "peft==0.17.1"]'
 def read_requirements(given: object, folders: Sequence[Path], workdir: Path | None) -> Requirements | None:
     """None if there is nothing to install."""
     if isinstance(given, str | PurePath):
-        path = _locate_file(given, [*folders, *([workdir] if workdir else [])])
+        path = _locate_file(given, folders, workdir)
         texts = {path: _read(path)}
     elif isinstance(given, list | tuple) and all(isinstance(line, str) for line in given):
         texts = {(workdir or folders[0].resolve()) / _LIST_FILE: "\n".join(given)}
@@ -38,14 +38,18 @@ def read_requirements(given: object, folders: Sequence[Path], workdir: Path | No
     return Requirements(files, in_workdir) if lines else None
 
 
-def _locate_file(given: str | PurePath, folders: Sequence[Path]) -> Path:
+def _locate_file(given: str | PurePath, folders: Sequence[Path], workdir: Path | None) -> Path:
     try:
-        path = locate(given, folders, "requirements")
+        path = locate(given, [*folders, *([workdir] if workdir else [])], "requirements")
     except Problem as problem:
         missing = URL_LOGIN.sub("***", problem.diagnosis.details[0])
         raise invalid(f"{missing}. Text is the path of a file; {_LIST_FORM}") from None
     if path.is_dir() or path.suffix in _PROJECT_FILES:
         raise invalid(f'requirements: {path} is not in pip\'s format. To install a project, give ["."] and `workdir`')
+    # A folder of DAGs often has a requirements.txt of its own, which is Airflow's.
+    if workdir and (other := workdir / given).is_file() and not other.samefile(path):
+        from_the_dag = os.path.relpath(other, folders[0].resolve())
+        raise invalid(f"requirements: could be {path} or {other}. Give {from_the_dag!r}, or the first one's whole path")
     return path.parent.resolve() / path.name
 
 

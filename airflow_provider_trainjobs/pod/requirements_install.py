@@ -36,7 +36,8 @@ def install(folder: Path, seconds: int) -> None:
     print(f"trainjob: installing the requirements with {name}, on top of the packages of {sys.executable}")
     overlay, temporary = Overlay(folder), folder / "temporary"
     temporary.mkdir()
-    command = installers.command(uv, overlay.python, _write_files(order, folder), temporary, os.environ)
+    file = _write_files(order, folder, for_uv=bool(uv))
+    command = installers.command(uv, overlay.python, file, text, temporary, os.environ)
     env = installers.environment(os.environ, text, temporary, for_uv=bool(uv))
     hide = installers.hider([text, *env.values()], (env.get(secret, "") for secret in order["secrets"]))
     with overlay.stand_ins() if uv else contextlib.nullcontext():
@@ -61,13 +62,13 @@ def _read_order() -> Any:
     return json.loads(next(place for place in places if place.exists()).read_bytes())
 
 
-def _write_files(order: Any, folder: Path) -> Path:
+def _write_files(order: Any, folder: Path, *, for_uv: bool) -> Path:
     """Also in the workdir, because a .gitignore may have left one out."""
     top = Path.cwd() if order["in_workdir"] else folder / "files"
     paths: list[Path] = [top / name for name in order["files"]]
     for path, text in zip(paths, order["files"].values()):
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8")
+        path.write_text(installers.as_uv_reads_it(text) if for_uv else text, encoding="utf-8")
     return paths[0]
 
 

@@ -24,7 +24,12 @@ _SAME_SETTINGS = (
 )
 # These would send the packages somewhere else.
 _DROPPED = ("PIP_USER", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PIP_PYTHON", "UV_SYSTEM_PYTHON", "UV_PYTHON")
+_INDEX_VARIABLES = ("PIP_INDEX_URL", "UV_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX", "UV_EXTRA_INDEX_URL")
 _PIPS_OWN_OPTION = re.compile(r"^\s*--(extra-index-url|trusted-host|pre|prefer-binary|use-feature)\b", re.MULTILINE)
+_REFUSED_BY_UV = re.compile(r"^[^#\n]*(?<!\S)(--config-settings|--global-option|-C)\b", re.MULTILINE)
+_IGNORED_BY_UV = re.compile(r"^\s*(--pre(?!\S)|--trusted-host[= \t]+[^\s#]+)", re.MULTILINE)
+_EDITABLE_REPOSITORY = re.compile(r"^[ \t]*(-e|--editable)[= \t]*(?=git\+)", re.MULTILINE)
+_EXTRA_INDEX_OPTION = re.compile(r"^\s*--extra-index-url", re.MULTILINE)
 _INDEX_OPTION = re.compile(r"^\s*(-i|--index-url)", re.MULTILINE)
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s]+(?=@)")
 _ERROR_BEGINS = re.compile(r"\s*(ERROR:|error:|\u00d7)")
@@ -36,7 +41,8 @@ _LOG = "pip.log"
 _BUILDS_LOG = "builds-pip.log"  # Of the pip that installs a build's own requirements.
 _NETWORK = re.compile(
     r"timed out|TimeoutError|network timeout|connection (error|refused|reset|aborted|broken|closed)|IncompleteRead"
-    r"|Failed to (establish|connect)|name resolution|Could not resolve host|dns error|unreachable|incomplete-download"
+    r"|Failed to (establish|connect)|name resolution|Could not resolve host|dns error|incomplete-download"
+    r"|(network|host) (is )?unreachable|No route to host"
     r"|error (sending request|decoding response body)|too many (5\d\d|429) error|5\d\d Server Error|HTTP error 5\d\d"
     r"|didn't respond within|connection-(failed|timeout)|status server error|Too Many Requests|returned error: 5\d\d",
     re.IGNORECASE,
@@ -48,10 +54,15 @@ _MAX_MESSAGE_BYTES = 2000  # A termination message is small.
 def find_uv(env: Mapping[str, str], text: str) -> str | None:
     """None if pip is to be used, or if there is neither. uv would not read what was set up for pip."""
     uv = shutil.which("uv") or shutil.which("uv", path=sysconfig.get_path("scripts"))
-    if not has_pip() or any(name.startswith("UV_") for name in env):
+    if not has_pip():
         return uv
-    is_set_up = any(name.startswith("PIP_") for name in env) or _has_pip_conf(env) or _PIPS_OWN_OPTION.search(text)
-    return None if is_set_up else uv
+    if any(name.startswith("UV_") for name in env):
+        # With one such as UV_CACHE_DIR alone, uv would ask the public index for a company's own packages.
+        needs_pip = _has_pip_conf(env) and not any(map(env.get, _INDEX_VARIABLES))
+    else:
+        has_variable = any(name.startswith("PIP_") for name in env)
+        needs_pip = has_variable or _has_pip_conf(env) or bool(_PIPS_OWN_OPTION.search(text))
+    return None if needs_pip or _REFUSED_BY_UV.search(text) else uv
 
 
 def has_pip() -> bool:
@@ -61,13 +72,20 @@ def has_pip() -> bool:
 def _has_pip_conf(env: Mapping[str, str]) -> bool:
     home = env.get("HOME", "/")
     folders = ("/etc", "/etc/xdg/pip", f"{env.get('XDG_CONFIG_HOME') or home + '/.config'}/pip", f"{home}/.pip")
-    return any(os.path.exists(f"{folder}/pip.conf") for folder in (*folders, sys.prefix))
+    files = [f"{folder}/pip.conf" for folder in (*folders, sys.prefix)]
+    return any(map(os.path.isfile, (*files, env.get("PIP_CONFIG_FILE", ""))))
 
 
-def command(uv: str | None, python: Path, file: Path, temporary: Path, env: Mapping[str, str]) -> list[str]:
+def as_uv_reads_it(text: str) -> str:
+    """`pip freeze` writes a repository as editable, which uv refuses. Nobody edits it in a pod."""
+    return _EDITABLE_REPOSITORY.sub("", text)
+
+
+def command(uv: str | None, python: Path, file: Path, text: str, temporary: Path, env: Mapping[str, str]) -> list[str]:
     if uv:
-        no_index = ["--no-index"] * (env.get("PIP_NO_INDEX", "").lower() in ("1", "true", "yes", "on"))
-        return [uv, "pip", "install", "--python", str(python), "--no-progress", *no_index, "-r", str(file)]
+        options = sorted({re.sub(r"[= \t]+", "=", option) for option in _IGNORED_BY_UV.findall(text)})
+        options += ["--no-index"] * (env.get("PIP_NO_INDEX", "").lower() in ("1", "true", "yes", "on"))
+        return [uv, "pip", "install", "--python", str(python), "--no-progress", *options, "-r", str(file)]
     quiet = ["--no-input", "--no-warn-script-location", "--disable-pip-version-check", "--progress-bar=off"]
     options = ["--no-user", "--no-compile", f"--log={temporary / _LOG}", *quiet]
     return [str(python), "-m", "pip", "install", *options, "-r", str(file)]
@@ -85,6 +103,9 @@ def environment(given: Mapping[str, str], text: str, temporary: Path, *, for_uv:
             env[pips] = re.sub(r"(?<!\S)[\w-]+=(?=\w+://)", "", words)  # uv lets an index have a name.
     if _INDEX_OPTION.search(text):  # For pip, the file's line wins.
         env = {name: value for name, value in env.items() if name not in ("UV_INDEX_URL", "UV_DEFAULT_INDEX")}
+    if _EXTRA_INDEX_OPTION.search(text) or given.get("PIP_EXTRA_INDEX_URL"):
+        # As pip does, go on to the next index if this one has only versions that do not fit.
+        env.setdefault("UV_INDEX_STRATEGY", "unsafe-first-match")
     if env.get("UV_CACHE_DIR"):  # A volume is another file system, to which no hard link leads.
         env.setdefault("UV_LINK_MODE", "copy")
     env.setdefault("UV_CACHE_DIR" if for_uv else "PIP_CACHE_DIR", str(temporary / "cache"))

@@ -140,6 +140,28 @@ def test_a_failed_build_gives_its_own_error_unless_the_index_was_down(run, index
 
 @pytest.mark.slow
 @both_installers
+def test_lines_that_only_pip_knows_work_with_either(run, index, tmp_path, installer):
+    name, content = wheel("mine", "1.0")
+    with zipfile.ZipFile(BytesIO(content)) as archive:
+        files = {path: archive.read(path).decode() for path in archive.namelist()}
+    project = {
+        "pyproject.toml": '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]',
+        "backend.py": f"NAME, FILES = {name!r}, {files!r}{BACKEND}build_wheel = build_editable",
+    }
+    commit = "git init -q && git add . && git -c user.name=test -c user.email= commit -qm first"
+    subprocess.run(commit, shell=True, cwd=write_files(tmp_path, project), check=True)
+    index.wheels.update([wheel("old", "3.0rc1")])
+    # Like PyTorch's index, this one has old copies of packages that it does not publish.
+    with PackageIndex([wheel("library", "0.1"), wheel("extra", "1.0")]) as other:
+        lines = [f"--extra-index-url {other.url}", f"--trusted-host {other.address}", "--pre"]
+        lines += ["library>=2", "extra", "old>1", f"-e git+file://{tmp_path}#egg=mine"]
+        report = "import extra, library, mine, old, os; found = [each.VERSION for each in (extra, library, mine, old)]"
+        report += "; open(os.environ['TRAINJOB_RESULT_FILE'], 'w').write(__import__('json').dumps(found))"
+        assert run(installer, lines, ["python", "-c", report]) == ["1.0", "3.0", "1.0", "3.0rc1"]
+
+
+@pytest.mark.slow
+@both_installers
 def test_a_cache_spares_the_second_start_its_downloads(run, index, tmp_path, installer):
     env = {f"{installer.upper()}_CACHE_DIR": str(tmp_path), **index.settings(installer)}
     run(installer, ["top"], env=env)

@@ -189,3 +189,28 @@ def test_in_airflow_only_the_network_is_retried_and_no_log_has_the_login(airflow
     assert [line for line in logs if "Looking in indexes" in line]
     assert not [line for line in logs if "hunter2222" in line]
     namespace.assert_empty()
+
+
+@pytest.mark.slow
+@pytest.mark.local
+def test_a_project_comes_from_jinja_xcom_expand_presets_and_default_args(airflow, namespace, job, tmp_path):
+    for name, version in (("a", "1.0"), ("b", "2.0")):
+        report = f'#!/bin/sh\ntool && echo "[\\"{name}\\", $(cat $TRAINJOB_RESULT_FILE)]" >$TRAINJOB_RESULT_FILE'
+        write_files(tmp_path / name, {"run": report, "needs.txt": f"tool\nlibrary=={version}"})
+    common = {name: value for name, value in job(nodes=1, command=["./run"]).items() if name != "requirements"}
+    body = f"""
+        @task(multiple_outputs=True)
+        def plan():
+            return {{"folder": "{tmp_path}/b", "packages": ["tool", "library<2"]}}
+
+        base, chosen = Preset(**{common!r}), plan()
+        own = Preset(workdir="{tmp_path}/{{{{ params.name }}}}")
+        TrainJobOperator(task_id="jinja", preset=base | own, requirements=["tool", "library=={{{{ params.pin }}}}"])
+        TrainJobOperator(task_id="xcom", preset=base, workdir=chosen["folder"], requirements=chosen["packages"])
+        TrainJobOperator.partial(task_id="mapped", preset=base).expand(workdir=["{tmp_path}/a", "{tmp_path}/b"])
+    """
+    params = {"name": "a", "pin": "2.0"}
+    run = start(airflow, namespace, body, dag={"params": params}, defaults={"requirements": "needs.txt"})
+    run.wait("success")
+    found = [run.xcom("jinja"), run.xcom("xcom"), *(run.xcom("mapped", map_index=index) for index in (0, 1))]
+    assert found == [["a", "2.0"], ["b", "1.0"], ["a", "1.0"], ["b", "2.0"]]

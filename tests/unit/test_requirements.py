@@ -34,6 +34,14 @@ def test_a_file_is_also_looked_for_in_the_workdir(tmp_path):
         assert (found.in_workdir, found.files["needs/a.txt"]) == (True, "-e .\n")
 
 
+def test_a_name_that_fits_both_the_dags_folder_and_the_workdir_is_refused(tmp_path):
+    write_files(tmp_path, {"requirements.txt": "apache-airflow", "project/requirements.txt": "peft"})
+    with pytest.raises(Problem, match=r"could be .* or .*project/requirements\.txt.*'project/requirements\.txt'"):
+        read(tmp_path, "requirements.txt", workdir="project")
+    assert read(tmp_path, "project/requirements.txt", workdir="project").files == {"requirements.txt": "peft\n"}
+    assert read(tmp_path, "requirements.txt", workdir=".").files == {"requirements.txt": "apache-airflow\n"}
+
+
 def test_an_empty_list_turns_a_presets_off():
     assert assemble({"requirements": ["a"]}, {"requirements": []}, Origin()).arguments["requirements"] is None
 
@@ -76,12 +84,29 @@ def test_a_login_in_a_url_travels_in_the_secret():
         ({"PIP_PROXY": "x"}, "a", None),
         ({}, "--extra-index-url x", None),
         ({"PIP_PROXY": "x", "UV_CACHE_DIR": "x"}, "a", "uv"),
+        ({"UV_CACHE_DIR": "x"}, "a --config-settings=b=c", None),
     ],
 )
 def test_uv_is_preferred_unless_only_pip_was_set_up(monkeypatch, env, text, expected):
     monkeypatch.setattr(installers.shutil, "which", lambda name, **_: name)
     monkeypatch.setattr(installers, "_has_pip_conf", lambda _: False)
     assert installers.find_uv(env, text) == expected
+
+
+@pytest.mark.parametrize(
+    ("env", "expected"), [({"UV_CACHE_DIR": "x"}, None), ({"UV_LINK_MODE": "copy"}, None), ({"UV_INDEX": "x"}, "uv")]
+)
+def test_the_index_in_a_pip_conf_is_not_lost_to_a_variable_that_names_none(monkeypatch, env, expected):
+    monkeypatch.setattr(installers.shutil, "which", lambda name, **_: name)
+    monkeypatch.setattr(installers, "_has_pip_conf", lambda _: True)
+    assert installers.find_uv(env, "private") == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"), [("[Errno 101] Network is unreachable", True), ("a.cu(3): statement is unreachable", False)]
+)
+def test_a_compilers_words_are_not_the_networks(line, expected):
+    assert installers.is_the_networks_fault([line]) is expected
 
 
 def test_images_that_are_meant_to_differ_are_compared_in_what_was_installed():
