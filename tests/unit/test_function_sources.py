@@ -117,6 +117,31 @@ SOURCES = {
         def work():
             return Base().variants()
     """,
+    "aliases and type variables": """
+        import dataclasses, typing
+        from typing import Literal, Optional
+        T = typing.TypeVar("T")
+        Mode = Literal["full", "lora"]
+        Rate = Optional[float]
+        @dataclasses.dataclass
+        class Box(typing.Generic[T]):
+            item: T
+            mode: Mode = "lora"
+            rate: Rate = None
+        type Unread = dict[str, int | None]
+        def work():
+            def inner(batch: Unread): ...
+            return [Box(1).mode, *typing.get_args(dataclasses.fields(Box)[1].type)]
+    """,
+    "a lambda, and classes that a call makes": """
+        import collections, enum
+        Point = collections.namedtuple("Point", "x y")
+        Color = enum.Enum("Color", "RED BLUE")
+        ORIGIN = Point(0, 1)
+        square = lambda number: number * number
+        def work():
+            return [ORIGIN.y, Color.BLUE.value, square(3)]
+    """,
     "a decorator that reads annotations": """
         import functools
         def coerced(function):
@@ -166,6 +191,17 @@ def test_a_process_that_is_not_forked_finds_the_files_helpers(load, tmp_path, py
 
 
 @each_python
+def test_what_describes_the_interpreter_is_the_pods_own(load, tmp_path, python):
+    work = load("""
+        import sys
+        from sys import argv, executable
+        def work():
+            return [executable == sys.executable, argv == sys.argv]
+    """)
+    assert run_as_a_pod(tmp_path, work, python=[python, "-IS"]) == "[true, true]"
+
+
+@each_python
 @pytest.mark.parametrize(
     ("line", "minor"), [("return len(t'{1}'.values)", 14), ("type Rate = float", 12), ("x = f'{'\\n'.join('a')}'", 12)]
 )
@@ -192,6 +228,8 @@ def test_syntax_that_the_image_lacks_is_named(load, tmp_path, python, line, mino
             "found = []\nfor how in (min, max):\n def work(how=how): pass\n found.append(work)\nwork = found[0]",
             "the default of how is a builtin_function_or_method",
         ),
+        ("rate = 1\nscale = lambda x, by=rate: x * by\nrate = 2\ndef work(): return scale(1)", "scale is a function"),
+        ("scale = lambda x: x\nscale = lambda x: -x\ndef work(): return scale(1)", "scale is a function"),
         ("class Name(str): pass\nNAME = Name('a')\ndef work(): return NAME", "NAME is a Name"),
         ("import array\nSIZES = array.array('i', [1])\ndef work(): return SIZES * 2", "SIZES is a array"),
     ],

@@ -7,10 +7,11 @@ import symtable
 import sys
 from annotationlib import Format
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from airflow_provider_trainjobs.arguments.functions.assignments import defining_assignment
 from airflow_provider_trainjobs.arguments.functions.older_syntax import for_older_pythons
 from airflow_provider_trainjobs.pod import function_runner as runner
 from airflow_provider_trainjobs.pod import function_source
@@ -28,7 +29,9 @@ class Dependencies:
         self._function = function
         self._file = Path(function.__code__.co_filename)
         self._sent = {name.partition("/")[0].removesuffix(".py") for name in sent_files}
-        self._imports = _imports_by_name(ast.parse("".join(inspect.findsource(function)[0])))
+        self._text = "".join(inspect.findsource(function)[0])
+        self._tree = ast.parse(self._text)
+        self._imports = _imports_by_name(self._tree)
         self._values: dict[str, object] = {function.__code__.co_name: function}
         self._add_definition(function.__code__.co_name, function)
 
@@ -52,12 +55,15 @@ class Dependencies:
 
     def _place_of(self, defined: Any) -> _Place:
         """What a function such as one with @dag defines comes after all that the file itself does."""
-        scope, name = self._function.__globals__, defined.__qualname__.partition(".")[0]
-        if "<locals>" not in defined.__qualname__ and name in scope:
-            return 1, list(scope).index(name)
-        return 2, defined.__code__.co_firstlineno if inspect.isfunction(defined) else vars(defined).get(
-            "__firstlineno__", 0
-        )
+        name = defined.__qualname__.partition(".")[0]
+        if "<locals>" not in defined.__qualname__ and name in self._function.__globals__:
+            return self._place_of_global(name)
+        if inspect.isfunction(defined):
+            return 2, defined.__code__.co_firstlineno
+        return 2, vars(defined).get("__firstlineno__", 0)
+
+    def _place_of_global(self, name: str) -> _Place:
+        return 1, list(self._function.__globals__).index(name)
 
     @contextmanager
     def _if_it_can_travel(self) -> Iterator[None]:
@@ -84,7 +90,10 @@ class Dependencies:
         self._values[name] = value
         defined = inspect.unwrap(value) if callable(value) and not inspect.isclass(value) else value
         is_definition = inspect.isfunction(defined) or inspect.isclass(defined)
-        if is_definition and defined.__module__ == self._function.__module__ and defined.__name__ == name:
+        if assignment := self._assignment_of(name, value):
+            source = " " * assignment.col_offset + (ast.get_source_segment(self._text, assignment) or "")
+            self._add_source(name, value, source, assignment.lineno, self._place_of_global(name))
+        elif is_definition and defined.__module__ == self._function.__module__ and defined.__name__ == name:
             self._add_definition(name, defined)
         elif statements := self._statements_that_import(name, value):
             self._parts += [((0, 0), {"source": ast.unparse(each), "first_line": each.lineno}) for each in statements]
@@ -94,12 +103,18 @@ class Dependencies:
             own = (self._place_of(kind) for kind in classes if kind.__module__ == self._function.__module__)
             self._parts.append(((*max(own, default=(0, 0)), 1), part))
 
+    def _assignment_of(self, name: str, value: object) -> ast.stmt | None:
+        is_global = self._function.__globals__.get(name, self) is value
+        return defining_assignment(name, value, self._tree) if is_global else None
+
     def _add_definition(self, name: str, defined: Any) -> None:
         try:
             lines, first_line = inspect.getsourcelines(defined)
         except OSError, TypeError:
             raise CannotTravelError(f"the source of {name} cannot be read, so it must be defined in a file") from None
-        source = "".join(lines)
+        self._add_source(name, defined, "".join(lines), first_line, self._place_of(defined))
+
+    def _add_source(self, name: str, defined: Any, source: str, first_line: int, place: _Place) -> None:
         scope = {**self._function.__globals__, **enclosed_by(self._function), **enclosed_by(defined)}
         tree = function_source.parse(source, first_line)
         defaults = self._defaults(defined, tree, scope)
@@ -112,11 +127,14 @@ class Dependencies:
                 raise CannotTravelError(f"{name} uses {used}, which cannot travel")
         # An annotation may name what only a type checker imports. Those of a class's fields are read by libraries.
         for used in sorted(self._outside_names(tree, with_annotations=True) & scope.keys() - needed):
-            with nullcontext() if used in _names_in_fields(tree) else self._if_it_can_travel():
+            if used in _names_in_fields(tree):
                 self._add(used, scope[used])
+            elif not self._assignment_of(used, scope[used]):  # An older Python may fail on an alias that nothing reads.
+                with self._if_it_can_travel():
+                    self._add(used, scope[used])
         part = {"name": name, "source": source, "first_line": first_line, "defaults": defaults}
         older = for_older_pythons(function_source.parse(source, first_line))
-        self._parts.append((self._place_of(defined), {**part, "older": older}))
+        self._parts.append((place, {**part, "older": older}))
 
     def _defaults(self, defined: Any, tree: ast.Module, scope: dict[str, Any]) -> dict[str, Any]:
         """As values, since in `rate=rate` inside a loop the name has moved on by now."""
@@ -146,12 +164,13 @@ class Dependencies:
         return {each.get_name() for each in symbols if each.is_referenced()} - provided
 
     def _statements_that_import(self, name: str, value: object) -> list[ast.stmt]:
-        """A constant travels as its value, which needs no module in the image."""
-        if not (inspect.ismodule(value) or callable(value)):
+        """A constant travels as its value, which needs no module in the image. Those of sys describe one process."""
+        statements = [each for each in self._imports.get(name, []) if _imported_by(each) is value]
+        is_from_sys = any(getattr(each, "module", None) == "sys" for each in statements)
+        if not (inspect.ismodule(value) or callable(value) or is_from_sys):
             with suppress(CannotTravelError):
                 encode(value, name, str, exact=True)
                 return []
-        statements = [each for each in self._imports.get(name, []) if _imported_by(each) is value]
         # `import a.b` and `import a.c` both give the name `a`. One inside a function or an `if` may never have run.
         statements[1:] = [each for each in statements[1:] if "." in each.names[0].name and each.col_offset == 0]
         for statement in statements:
