@@ -55,12 +55,7 @@ def account_for(outcome: Outcome, ti: Any, say: Callable[[str], None]) -> None:
 
 
 def result_of(
-    outcome: Outcome,
-    job: JobReference,
-    say: Callable[[str], None],
-    *,
-    expected: bool,
-    function: Callable[..., Any] | None = None,
+    outcome: Outcome, job: JobReference, say: Callable[[str], None], *, expected: bool, task: Any = None
 ) -> Any:
     """Raises the outcome's error. `expected` says whether anything suggests that the job writes a result."""
     if outcome.diagnosis:
@@ -72,7 +67,7 @@ def result_of(
         if (finite := without_non_finite(result)) != result:
             say("The return value holds NaN or an infinity, which XCom cannot. None stands in its place.")
         try:
-            return return_value(finite, function)
+            return return_value(finite, getattr(task, "python_callable", None), task)
         except Problem as problem:
             raise error_for(problem.diagnosis, job) from None
     if outcome.result_unread and expected:

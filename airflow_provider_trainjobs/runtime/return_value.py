@@ -13,7 +13,7 @@ from airflow_provider_trainjobs.judge.result import bad_result
 from airflow_provider_trainjobs.pod.function_runner import DAG_MODULE
 from airflow_provider_trainjobs.pod.function_values import REFUSAL, TAG, decode
 
-_REMEDY = "return plain data, or write the value to storage and return its path."
+_REMEDY = "return plain data, or write the value to storage and return its path as text."
 
 
 def without_non_finite(result: Any) -> Any:
@@ -23,7 +23,7 @@ def without_non_finite(result: Any) -> Any:
     return [without_non_finite(item) for item in result] if isinstance(result, list) else result
 
 
-def return_value(result: Any, function: Callable[..., Any] | None) -> Any:
+def return_value(result: Any, function: Callable[..., Any] | None, task: Any = None) -> Any:
     """Raises a Problem. A class is looked for only in the DAG file and in modules that are loaded already."""
 
     def find_class(name: str) -> Any:
@@ -41,12 +41,21 @@ def return_value(result: Any, function: Callable[..., Any] | None) -> Any:
         raise bad_result(f"cannot be sent back: {result.get('value')}", _REMEDY)
     try:
         value = decode(result, find_class)
-        _check_for_xcom(value, "the return value")  # Airflow would otherwise fail the task afterwards, and retry it.
+        if task is None or task.do_xcom_push:  # Airflow would otherwise fail the task afterwards, and retry it.
+            _check_for_xcom(value, "the return value")
+            value = _as_outputs(value) if task and task.multiple_outputs and value is not None else value
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise bad_result(
             f"is a return value that Airflow cannot take: {str(error).partition('. ')[0]}", _REMEDY
         ) from None
     return value
+
+
+def _as_outputs(value: Any) -> dict[str, Any]:
+    """Airflow takes `-> dict[int, float]` for multiple_outputs, but refuses the keys that XCom turns into text."""
+    if not isinstance(value, dict):
+        raise TypeError(f"the return value is a {type(value).__name__}, but multiple_outputs or `-> dict` needs a dict")
+    return {str(key): item for key, item in value.items()}
 
 
 def _check_for_xcom(value: Any, place: str) -> None:
