@@ -55,8 +55,8 @@ class TaskMemory:
         lines = [f"Its run key ($TRAINJOB_RUN_KEY) is {owner.run_key}."]
         if self._was_cleared:
             lines.append(
-                "The task was cleared, so it starts afresh under a new run key. What was saved under the old one, "
-                "which the earlier try's log names, is neither used nor removed. "
+                "The task was cleared, so it has a new run key, and a script that saves under the key starts afresh. "
+                "What was saved under the old one, which the earlier try's log names, is not removed. "
                 "To resume over a clear, save to a folder that is not named by the key."
             )
         return lines

@@ -140,3 +140,20 @@ def proxy(namespace, add_connection, tmp_path):
     with Proxy(namespace, tmp_path) as proxy:
         add_connection(proxy.conn_id, **proxy.connection)
         yield proxy
+
+
+@pytest.fixture
+def volume(namespace, add_connection, tmp_path):
+    """The folder behind the claim `checkpoints`."""
+    add_connection("kubernetes_default", **namespace.connection)
+    folder = tmp_path / "volume"
+    folder.mkdir()
+    access = {"accessModes": ["ReadWriteMany"], "storageClassName": namespace.name}
+    volume = {**access, "capacity": {"storage": "1Gi"}, "hostPath": {"path": str(folder)}}
+    claim = {**access, "resources": {"requests": {"storage": "1Gi"}}}
+    namespace.create(
+        {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": namespace.name}, "spec": volume},
+        {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "checkpoints"}, "spec": claim},
+    )
+    yield folder
+    namespace.kubectl("delete", "persistentvolume", namespace.name, "--wait=false")

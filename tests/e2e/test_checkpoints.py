@@ -10,23 +10,6 @@ pytestmark = pytest.mark.slow
 DAGS = Path(__file__).resolve().parents[2] / "dags"
 
 
-@pytest.fixture
-def volume(namespace, add_connection, tmp_path):
-    """The folder behind the claim `checkpoints`."""
-    add_connection("kubernetes_default", **namespace.connection)
-    folder = tmp_path / "volume"
-    folder.mkdir()
-    access = {"accessModes": ["ReadWriteMany"], "storageClassName": namespace.name}
-    volume = {**access, "capacity": {"storage": "1Gi"}, "hostPath": {"path": str(folder)}}
-    claim = {**access, "resources": {"requests": {"storage": "1Gi"}}}
-    namespace.create(
-        {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": namespace.name}, "spec": volume},
-        {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "checkpoints"}, "spec": claim},
-    )
-    yield folder
-    namespace.kubectl("delete", "persistentvolume", namespace.name, "--wait=false")
-
-
 def test_the_example_resumes_from_its_checkpoint(airflow, namespace, volume):
     run = airflow.trigger(airflow.add_dag_file(DAGS / "ddp_daily.py"), {"claim": "checkpoints", "pause": 0.1})
     run.wait_log("train", '"step": 40', timeout=180)
@@ -48,7 +31,7 @@ def test_a_later_task_finds_the_folder_and_a_clear_starts_afresh_unless_it_is_na
     run.clear("train", "resumable")
     assert_green(run, ["train", "resumable"], 240, try_number=2)
     assert (run.xcom("train")["first_step"], run.xcom("resumable")["first_step"]) == (1, 201)
-    run.wait_log("train", "The task was cleared, so it starts afresh")
+    run.wait_log("train", "The task was cleared, so it has a new run key")
     keys = {key, run.xcom("train", "trainjob")["run_key"]}
     assert {path.name for path in volume.iterdir()} - keys == {"ddp_checkpoints"}
     assert len(keys) == 2
