@@ -4,8 +4,11 @@ Each report is a marked line, which lifecycle/logs/lines.py takes out of the log
 launcher forwards it from any node, and so that output which the program pipes on stays as it is.
 """
 
+import fcntl
 import os
+import stat
 import sys
+import termios
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,6 +20,8 @@ _STEP_REPORT_SECONDS = 5
 # Far below the rate from which the task log skips lines, which would cost the program's own.
 _BURST_REPORTS = 1000
 _REPORTS_PER_SECOND = 10
+# A quarter of a pipe. A parent may never read its child's standard error, and a full pipe would stop the training.
+_MAX_UNREAD_BYTES = 16 * 1024
 _MAX_NUMBERS = 32
 _MAX_NAME_CHARACTERS = 64
 # These come from a library of another shape. A signal's handler may raise here too, so not any error.
@@ -120,7 +125,7 @@ class Curves:
         now = self._monotonic()
         self._allowance = min(_BURST_REPORTS, self._allowance + (now - self._allowance_at) * _REPORTS_PER_SECOND)
         self._allowance_at = now
-        if self._allowance >= 1 or not self._steps_in_run:
+        if not self._steps_in_run or (self._allowance >= 1 and _unread_bytes() < _MAX_UNREAD_BYTES):
             reports, self._waiting = self._waiting.values(), {}
             self._allowance -= len(reports)
             for each in filter(None, reports):
@@ -159,6 +164,16 @@ def _number(value: "Any") -> "float | None":
     if getattr(value, "shape", None) in ((), (1,)) and getattr(value, "is_cpu", type(value).__module__ == "numpy"):
         value = value.item()
     return value if isinstance(value, (int, float)) and not isinstance(value, bool) else None
+
+
+def _unread_bytes() -> int:
+    try:
+        descriptor = sys.__stderr__.fileno()  # type: ignore[union-attr]
+        if not stat.S_ISFIFO(os.fstat(descriptor).st_mode):
+            return 0
+        return int.from_bytes(fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)), sys.byteorder)
+    except OSError:  # The stream is closed, or the system does not say.
+        return 0
 
 
 def _write(report: "dict[str, float]") -> None:
