@@ -45,6 +45,8 @@ class Ray(Framework):
             "RAY_USAGE_STATS_ENABLED": "0",
             # Ray folds lines that differ only in their numbers into one.
             "RAY_DEDUP_LOGS_ALLOW_REGEX": "TRAINJOB_METRICS|trainjob-curves",
+            # Without the dashboard of ray[default], Ray Train says this every second, so no hang would ever be silent.
+            "RAY_DEDUP_LOGS_SKIP_REGEX": "Failed to query Ray Train Controller actor state",
         }
         python = self.python or (python_of(head.shape.command),)
         imports = [f"--import-from={folder}" for folder in _script_folders(head.shape)]

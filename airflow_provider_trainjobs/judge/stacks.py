@@ -12,7 +12,7 @@ _MAX_GROUPS_NAMED = 4
 _MAX_GROUPS_SHOWN = 8
 _COLLECTIVE = re.compile(
     r"torch/distributed/(distributed_c10d|rendezvous|c10d_logger|_functional_collectives)|horovod/|deepspeed/comm/"
-    r"|paddle/distributed/(communication|parallel)|jax/_src/distributed|xgboost/collective"
+    r"|paddle/distributed/(communication|parallel)|jax/_src/distributed|xgboost/collective|ray/_private/worker\.py"
 )
 # DDP and FSDP wait for the other ranks inside these.
 _GRADIENTS = re.compile(r"torch/(autograd/|nn/parallel/distributed|distributed/(fsdp|utils))")

@@ -50,10 +50,7 @@ tj_serve() { tj_run_ray; }
 tj_each_second() {
   [ "$TRAINJOB_NODE_RANK" = 0 ] && [ -e "$tj_ray/ending" ] || return 0
   : >"$tj_ray/stopped-the-command"
-  kill -TERM $$
-  sleep "$tj_grace_seconds" &
-  while kill -0 $!; do wait $!; done
-  kill -KILL "$tj_child"
+  tj_stop_from_within
 }
 
 tj_after_command() {

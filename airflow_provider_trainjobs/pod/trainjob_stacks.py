@@ -26,7 +26,14 @@ _NOT_RANKS = (
     "/paddle/distributed/launch/",
     "/compile_worker/",
     "/xgboost_tracker.py",
+    "/ray_node.py",
+    "/ray/autoscaler/",
+    "/ray/dashboard/",
+    "/ray/_private/log_monitor.py",
+    "/ray/_private/runtime_env/agent/",
+    "/ray/util/client/server/",
 )
+_RAY_WORKER = "/ray/_private/workers/"
 _FORK_WARNING = "This process (pid={}) is multi-threaded, use of {}() may lead to deadlocks in the child."
 _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "HOROVOD_RANK", "RANK", "PADDLE_TRAINER_ID", "JAX_PROCESS_ID")
 
@@ -38,6 +45,7 @@ class Sampler:
         self._time, self._warnings = built_in("time"), built_in("_warnings")
         self._pid = 0
         self._stepped_at = self._step_seconds = 0.0
+        self._stepping_thread = 0
         self._rank_in_group: int | None = None
 
     def start(self) -> None:
@@ -73,6 +81,7 @@ class Sampler:
     def note_step(self) -> None:
         now = self._time.monotonic()
         self._step_seconds, self._stepped_at = self._stepped_at and now - self._stepped_at, now
+        self._stepping_thread = self._thread.get_ident()
 
     def note_group(self, rank: int) -> None:
         self._rank_in_group = rank
@@ -142,14 +151,32 @@ class Sampler:
             if with_frames:
                 self._faulthandler.dump_traceback(file.fileno(), all_threads=True)
             file.seek(0)
-            main_thread = file.read().partition(b"%x " % self._main_thread)[2].partition(b"\n\n")[0]
+            threads = file.read()
+        stack = _stack_of(self._main_thread, threads)
+        if _RAY_WORKER in "".join(sys.argv[:1]):
+            stack = self._rays_training_stack(threads) or stack
+            is_idle = b"".join(stack.splitlines()[1:2]).endswith(b" in main_loop")
+            if is_idle and not self._stepped_at:  # Ray keeps spare workers, which are no ranks.
+                os.replace(path + ".new", path)  # Whether or not there was an earlier sample, none is left.
+                os.unlink(path)
+                return
         ranks = [os.environ[name] for name in _RANK_VARIABLES if os.environ.get(name, "").isdecimal()]
         rank = "".join(ranks[:1]) if self._rank_in_group is None else self._rank_in_group
         local_rank = os.environ.get("LOCAL_RANK", "")
         facts += f" pid={self._pid} parent={os.getppid()} rank={rank} local={local_rank * local_rank.isdecimal()}"
         header = f"{int(self._time.time())} {facts} in_group={int(self._rank_in_group is not None)}\n"
-        _write(path + ".new", header.encode() + main_thread + b"\n")
+        _write(path + ".new", header.encode() + stack + b"\n")
         os.replace(path + ".new", path)
+
+    def _rays_training_stack(self, threads: bytes) -> bytes:
+        """Ray Train and concurrent actors run the user's code in other threads than the main one."""
+        if self._stepped_at and (stack := _stack_of(self._stepping_thread, threads)):
+            return stack
+        return next((each for each in threads.split(b"\n\n") if b" in _run_target" in each), b"")
+
+
+def _stack_of(thread: int, threads: bytes) -> bytes:
+    return threads.partition(b"%x " % thread)[2].partition(b"\n\n")[0]
 
 
 def _write(path: str, content: bytes) -> None:

@@ -1,11 +1,15 @@
 """The real Ray, inside the cluster's pods or a network namespace of its own: it can reach nothing else."""
 
+import io
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
 import time
+import zipfile
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -17,11 +21,13 @@ from airflow_provider_trainjobs import (
     TrainJobError,
     TrainJobFailedError,
     TrainJobOutOfMemoryError,
+    TrainJobStalledError,
     TrainJobStartupError,
 )
 from airflow_provider_trainjobs.model.merging import layered
 from tests.harness.dags import BUSYBOX, TRAIN, dag_source, pods_of_job, shared_folder
 from tests.harness.frameworks import DAGS, PATIENCE, SCRIPT, assert_trained_together, installed, result_of, submitted
+from tests.harness.package_index import index_for_pods, with_installer
 from tests.harness.waiting import wait_until
 
 slow = pytest.mark.slow
@@ -239,6 +245,28 @@ def test_a_worker_that_runs_out_of_memory_is_named(namespace, job_of, pause):
 
 
 @slow
+def test_a_hang_in_ray_train_names_the_rank_and_none_of_rays_own_processes(namespace, job_of):
+    script = """
+        import ray.train.torch, torch
+
+        def wait_for_shard():
+            time.sleep(120)
+
+        def train():
+            print("training")
+            if os.environ["TRAINJOB_NODE_RANK"] == "1":
+                wait_for_shard()
+            torch.distributed.barrier()
+
+        scaling = ray.train.ScalingConfig(num_workers=2, placement_strategy="STRICT_SPREAD")
+        ray.train.torch.TorchTrainer(train, scaling_config=scaling).fit()
+    """
+    with pytest.raises(TrainJobStalledError, match=r"s: rank \d on node 1 is in wait_for_shard") as caught:
+        result_of(namespace, **job_of(script, stall_timeout=25))
+    assert not re.search("ray_node|log_monitor|agent|dashboard|main_loop", str(caught.value))
+
+
+@slow
 @pytest.mark.parametrize(("rank", "awaited"), [(0, "Ray's head on node 0"), (1, "node 1 to join Ray")])
 def test_a_node_whose_ray_never_comes_up_is_named(namespace, job_of, rank, awaited):
     job = job_of("", framework=Ray(python=["/trainjob/files/hang", "python"]), startup_timeout=20)
@@ -274,6 +302,42 @@ def test_a_function_sends_the_dag_files_own_functions_to_the_workers(airflow, cl
     """
     run = airflow.trigger(airflow.add_dag(dag_source(body))).wait(timeout=PATIENCE)
     assert run.xcom("spread") == [0, 1]
+
+
+def wheels_of(folder):
+    """Packs the installed Ray again, because a fresh one would ask the clouds' metadata addresses where it runs."""
+    for package in metadata.distributions(path=[folder]):
+        if package.name in ("pyarrow", "pandas"):  # Only Ray Train needs these, and they are large.
+            continue
+        content = io.BytesIO()
+        with zipfile.ZipFile(content, "w") as archive:
+            for file in package.files:
+                if file.parts[0] != ".." and file.suffix != ".pyc":
+                    archive.write(file.locate(), file)
+        yield f"{package.name.replace('-', '_')}-{package.version}-py3-none-any.whl", content.getvalue()
+
+
+@slow
+def test_ray_comes_from_requirements_and_its_workers_import_the_workdir(cluster, namespace, tmp_path):
+    project = tmp_path / "project"
+    for name in ("src/library.py", "scripts/sibling.py"):
+        (project / name).parent.mkdir(parents=True)
+        (project / name).write_text("import os\ndef where(): return [os.environ['TRAINJOB_NODE_RANK'], os.listdir()]")
+    script = "import library, sibling\nfinish(ray.get([on(1, each.where).remote() for each in (library, sibling)]))"
+    (project / "scripts/train.py").write_text(PRELUDE + script)
+    with index_for_pods(wheels_of(cluster.framework_env("ray"))) as index:
+        job = {
+            "framework": "ray",
+            "image": "localhost/python:1",
+            "nodes": 2,
+            "user_id": 54321,
+            "workdir": str(project),
+            "requirements": ["ray"],
+            "command": ["python3", "scripts/train.py"],
+            "env": {"PIP_INDEX_URL": index.url},
+        }
+        found = result_of(namespace, **layered(job, with_installer("uv", tmp_path)))
+    assert [(rank, sorted(names)) for rank, names in found] == [("1", ["scripts", "src"])] * 2
 
 
 @slow

@@ -252,3 +252,58 @@ def test_a_tensor_on_an_accelerator_is_not_read(hook, trainer):
 def test_torchrun_ends_as_without_it(hook, tmp_path, ending):
     script = f"import atexit, sys; sys.argv[0] = 'bin/torchrun'; atexit.register(print, 'tidied'); {ending}"
     assert run(script, hook) == run(script, tmp_path)
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+def test_reports_never_fill_a_pipe_that_nobody_reads(hook, trainer, python):
+    logs = "{f'loss_{each}': 1 / 3 for each in range(9)}"
+    child = textwrap.dedent(STEPS.format(first=1, last=900, logs=logs)) + "sys.stderr.write('A warning. ' * 2000)"
+    parent = f"""
+        import subprocess, sys
+        child = subprocess.Popen([sys.executable, "-c", {"import sys" + child!r}], stderr=subprocess.PIPE)
+        try:
+            child.wait(timeout=10)
+        finally:
+            child.kill()
+            print(child.stderr.read().decode().partition("A warning")[0], end="")
+    """
+    code, output, _ = run(parent, hook, trainer, python=python)
+    assert code == 0
+    assert [each["step"] for each in reports_in(output) if "loss_0" in each][-1] == 900
+
+
+OPTIMIZER = """
+steps = []
+def register_optimizer_step_post_hook(step): steps.append(step)
+"""
+RAY_WORKER = """
+    import os, signal, sys, threading, time, types
+    signal.alarm(20)
+    sys.argv[0] = "/lib/ray/_private/workers/default_worker.py"
+    import torch.optim.optimizer
+    torch._utils, torch.distributed = None, types.SimpleNamespace(group=types.SimpleNamespace(WORLD=None))
+
+    def train(depth):
+        if depth:
+            train(depth - 1)
+        if {steps}:
+            torch.optim.optimizer.steps[0]()
+        time.sleep(60)
+
+    def main_loop():
+        time.sleep(2.5)
+
+    open("{hook}/stacks/wanted", "w").close()
+    threading.Thread(target=train, args=[150], daemon=True).start()
+    main_loop()
+"""
+
+
+@pytest.mark.parametrize("steps", [False, True])
+def test_a_ray_worker_is_a_rank_if_any_of_its_threads_trains(hook, tmp_path, steps):
+    (tmp_path / "image/torch/optim").mkdir(parents=True)
+    (tmp_path / "image/torch/__init__.py").touch()
+    (tmp_path / "image/torch/optim/optimizer.py").write_text(OPTIMIZER)
+    assert run(RAY_WORKER.format(hook=hook, steps=steps), hook, tmp_path / "image") == (0, "", "")
+    stacks = [path.read_text() for path in (hook / "stacks").iterdir() if path.name.isdecimal()]
+    assert ["steps=on-time" in stack and " in train" in stack for stack in stacks] == [True] * steps
