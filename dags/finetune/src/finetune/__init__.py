@@ -1,0 +1,1 @@
+"""Fine-tunes a small language model on plain text."""
