@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 import signal
 
 import pytest
@@ -88,7 +89,7 @@ def test_a_large_folder_stays_the_same_over_a_take_over_and_a_restart(airflow, n
     arguments = job("{{ params.folder }}", image=BUSYBOX, command=["./run"], restart_exit_codes=[75], retries=1)
     run = start(airflow, namespace, dag={"params": {"folder": str(folder)}}, train=arguments)
     pods = training_pods(namespace, run, "train")
-    write_files(folder, {"noise": "changed"})
+    shutil.rmtree(folder)
     os.kill(run.pid("train"), signal.SIGKILL)
     run.wait_log("train", "Taking over", try_number=2)
     finish(namespace, {0: pods[0]})
