@@ -245,7 +245,7 @@ def test_a_worker_that_runs_out_of_memory_is_named(namespace, job_of, pause):
 
 
 @slow
-def test_a_hang_in_ray_train_names_the_rank_and_none_of_rays_own_processes(namespace, job_of):
+def test_a_hang_in_ray_train_names_the_rank_and_none_of_rays_own_processes(cluster, namespace, job_of):
     script = """
         import ray.train.torch, torch
 
@@ -261,8 +261,13 @@ def test_a_hang_in_ray_train_names_the_rank_and_none_of_rays_own_processes(names
         scaling = ray.train.ScalingConfig(num_workers=2, placement_strategy="STRICT_SPREAD")
         ray.train.torch.TorchTrainer(train, scaling_config=scaling).fit()
     """
+    packages = "/ray/site-packages"  # The path is what tells a library's frames from the user's.
+    library = {
+        "volumes": {packages: {"hostPath": {"path": cluster.framework_env("ray")}}},
+        "env": {"PYTHONPATH": packages},
+    }
     with pytest.raises(TrainJobStalledError, match=r"s: rank \d on node 1 is in wait_for_shard") as caught:
-        result_of(namespace, **job_of(script, stall_timeout=25))
+        result_of(namespace, **job_of(script, stall_timeout=25, **library))
     assert not re.search("ray_node|log_monitor|agent|dashboard|main_loop", str(caught.value))
 
 
@@ -328,7 +333,7 @@ def test_ray_comes_from_requirements_and_its_workers_import_the_workdir(cluster,
     with index_for_pods(wheels_of(cluster.framework_env("ray"))) as index:
         job = {
             "framework": "ray",
-            "image": "localhost/python:1",
+            "image": TRAIN,
             "nodes": 2,
             "user_id": 54321,
             "workdir": str(project),
