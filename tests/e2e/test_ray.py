@@ -327,7 +327,7 @@ def test_ray_comes_from_requirements_and_its_workers_import_the_workdir(cluster,
     project = tmp_path / "project"
     for name in ("src/library.py", "scripts/sibling.py"):
         (project / name).parent.mkdir(parents=True)
-        (project / name).write_text("import os\ndef where(): return [os.environ['TRAINJOB_NODE_RANK'], os.listdir()]")
+        (project / name).write_text("import os\ndef where(): return [os.environ['TRAINJOB_NODE_RANK'], os.getcwd()]")
     script = "import library, sibling\nfinish(ray.get([on(1, each.where).remote() for each in (library, sibling)]))"
     (project / "scripts/train.py").write_text(PRELUDE + script)
     with index_for_pods(wheels_of(cluster.framework_env("ray"))) as index:
@@ -342,7 +342,7 @@ def test_ray_comes_from_requirements_and_its_workers_import_the_workdir(cluster,
             "env": {"PIP_INDEX_URL": index.url},
         }
         found = result_of(namespace, **layered(job, with_installer("uv", tmp_path)))
-    assert [(rank, sorted(names)) for rank, names in found] == [("1", ["scripts", "src"])] * 2
+    assert found == [["1", "/trainjob/scratch/workdir"]] * 2
 
 
 @slow

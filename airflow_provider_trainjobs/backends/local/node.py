@@ -146,7 +146,8 @@ class Node:
         fields = {f"metadata.annotations['{key}']": value for key, value in self._metadata["annotations"].items()}
         fields |= {"status.podIP": _LOOPBACK, "metadata.name": self._folder.name, "spec.nodeName": socket.gethostname()}
         fields["metadata.namespace"] = self._folder.parent.parent.name
-        env = dict(own)
+        # Without this, a process that renames itself, as Ray's do, overwrites the environment that it is found by.
+        env = {"SPT_NOENV": "1", **own}
         for entry in entries:
             source = entry.get("valueFrom", {})
             if entry["name"] in own:
