@@ -2,12 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
 from airflow_provider_trainjobs.judge.endings import ended_at
 from airflow_provider_trainjobs.judge.queueing import shortage
+from airflow_provider_trainjobs.judge.start_errors import ends_a_container, ends_a_pull, is_passing
 from airflow_provider_trainjobs.model.diagnosis import Diagnosis, Kind
 from airflow_provider_trainjobs.model.record import Record
 from airflow_provider_trainjobs.model.snapshot import Attempt, EventView, PodView, Surroundings
@@ -16,11 +17,6 @@ from airflow_provider_trainjobs.model.snapshot import Attempt, EventView, PodVie
 PATIENCE_SECONDS = 15
 
 _PULL_REASONS = ("ErrImagePull", "ImagePullBackOff")
-_PASSING_TROUBLE = re.compile(
-    r"toomanyrequests|too many requests|rate limit|QPS exceeded|timeout|timed out|deadline exceeded|EOF"
-    r"|connection reset|temporar|unavailable|bad gateway|internal server error|failed calling webhook",
-    re.IGNORECASE,
-)
 _FIX_IMAGE = "check the image's name and tag, and image_pull_secrets."
 _FIX_OBJECT = "create it in the job's namespace, or correct its name."
 
@@ -114,7 +110,7 @@ def _missing_pods(
     for rank in ranks:
         if "exceeded quota" in text or (lack and not refusal):
             yield _Obstacle(rank, f"waiting for {lack or 'quota: ' + text}", 4, for_room=True)
-        elif refusal and not _PASSING_TROUBLE.search(text):
+        elif refusal and not is_passing(text):
             remedy = "change the job, or the namespace, to meet that rule."
             if "PodSecurity" in text:
                 remedy = "set user_id, which meets the restricted level."
@@ -128,29 +124,45 @@ def _missing_pods(
 def _held_up(pod: PodView, attempt: Attempt, events: list[EventView]) -> _Obstacle:
     if pod.scheduled_at is None:
         return _unplaced(pod, attempt)
-    give_up_at = pod.scheduled_at + PATIENCE_SECONDS
     reason, message = pod.waiting_reason, pod.waiting_message
     if reason in ("InvalidImageName", "ErrImageNeverPull"):
         return _Obstacle(pod.rank, f"{reason}: {message}", 9, False, pod.scheduled_at, _FIX_IMAGE)
     if reason in _PULL_REASONS:
-        # Before Kubernetes 1.32, the back-off message leaves out the cause.
-        cause = next((event.message for event in events if event.message.startswith("Failed to pull")), message)
-        unknown = re.fullmatch(r'Back-off pulling image "[^"]*"', cause)
-        if unknown or _PASSING_TROUBLE.search(cause):
-            return _Obstacle(pod.rank, f"the image pull will be tried again: {cause}", 6)
-        return _Obstacle(pod.rank, f"the image cannot be pulled: {cause}", 9, False, give_up_at, _FIX_IMAGE)
-    if reason in ("CreateContainerConfigError", "CreateContainerError") and not _PASSING_TROUBLE.search(message):
+        return _failed_pull(pod, events)
+    if reason in ("CreateContainerConfigError", "CreateContainerError"):
+        if not ends_a_container(message):
+            return _Obstacle(pod.rank, f"the container will be tried again: {message}", 6)
         remedy = _FIX_OBJECT if "not found" in message or "couldn't find" in message else "correct the pod's settings."
-        return _Obstacle(pod.rank, f"{reason}: {message}", 9, False, give_up_at, remedy)
+        return _Obstacle(pod.rank, f"{reason}: {message}", 9, False, _give_up_at(pod, events, ends_a_container), remedy)
     if pod.at_gate_since:
         return _Obstacle(pod.rank, at_the_gate(attempt.record))
     # The job's own objects come a moment after its pods, or with the retry of a killed task.
     latest = next((event for event in events if f'"{pod.job}' not in event.message.replace(pod.name, "")), None)
     if latest and latest.reason in ("FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox"):
         if re.search(r'(secret|configmap) "[^"]*" not found|non-existent (secret|config) key', latest.message):
-            return _Obstacle(pod.rank, latest.message, 9, False, give_up_at, _FIX_OBJECT)
+            return _Obstacle(pod.rank, latest.message, 9, False, latest.first_at + PATIENCE_SECONDS, _FIX_OBJECT)
         return _Obstacle(pod.rank, latest.message, 6)
     return _Obstacle(pod.rank, "pulling the image and starting containers", 1)
+
+
+def _failed_pull(pod: PodView, events: list[EventView]) -> _Obstacle:
+    failure = next((event for event in events if event.message.startswith("Failed to pull")), None)
+    cause = pod.waiting_message
+    if failure and re.fullmatch(r'Back-off pulling image "[^"]*"', cause):  # Kubernetes before 1.32 says no more.
+        cause = failure.message
+    # A pod goes on showing its last error for as long as the next pull takes.
+    if failure and any(event.reason == "Pulling" and event.at > failure.at for event in events):
+        return _Obstacle(pod.rank, f"pulling the image again, after: {cause}", 6)
+    if not ends_a_pull(cause):
+        return _Obstacle(pod.rank, f"the image pull will be tried again: {cause}", 6)
+    give_up_at = _give_up_at(pod, events, ends_a_pull)
+    return _Obstacle(pod.rank, f"the image cannot be pulled: {cause}", 9, False, give_up_at, _FIX_IMAGE)
+
+
+def _give_up_at(pod: PodView, events: list[EventView], is_permanent: Callable[[str], bool]) -> float:
+    """Only an event tells when an error first came, which may be minutes into a pull."""
+    times = [event.first_at for event in events if event.reason == "Failed" and is_permanent(event.message)]
+    return min(times, default=pod.scheduled_at or 0) + PATIENCE_SECONDS
 
 
 def _unplaced(pod: PodView, attempt: Attempt) -> _Obstacle:
