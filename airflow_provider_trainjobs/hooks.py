@@ -26,6 +26,7 @@ from airflow_provider_trainjobs.runtime import airflow_calls
 from airflow_provider_trainjobs.runtime.background import Background
 from airflow_provider_trainjobs.runtime.conclusion import result_of
 from airflow_provider_trainjobs.runtime.connection import connect, follow_patiently
+from airflow_provider_trainjobs.runtime.installation import installation_id
 from airflow_provider_trainjobs.runtime.job_arguments import preset_arguments
 from airflow_provider_trainjobs.runtime.submitting import clear_up_beside, submit_job
 from airflow_provider_trainjobs.runtime.task_memory import TaskMemory
@@ -123,7 +124,7 @@ class TrainJobHook(BaseHook):
 
     def sweep(self, *, dry_run: bool = False) -> list[dict[str, Any]]:
         """Removes this Airflow's jobs whose task has ended. Only a task can ask for others' states."""
-        installation = airflow_calls.installation_id()
+        installation = installation_id(_task_context())
 
         async def state_of(record: Record) -> TaskState:
             owner = record.owner
@@ -156,10 +157,15 @@ class TrainJobHook(BaseHook):
             return Background(connected(reference.target, reference.name)).result()
 
 
-def _owner_for(name: str) -> tuple[Owner, int, TaskMemory | None]:
+def _task_context() -> Mapping[str, Any]:
     try:
-        context = get_current_context()
+        return get_current_context()
     except RuntimeError:
+        return {}
+
+
+def _owner_for(name: str) -> tuple[Owner, int, TaskMemory | None]:
+    if not (context := _task_context()):
         return Owner(conf.get("trainjobs", "installation_id", fallback=""), "", name, ""), 1, None
     memory = TaskMemory(context)
     owner = memory.owner()

@@ -1,30 +1,23 @@
 """Everything that this provider asks of Airflow at run time, from a worker or a triggerer alike."""
 
 import asyncio
-import fcntl
 import json
 import logging
-import sys
-import termios
 import threading
-import time
-import uuid
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-import structlog
 from airflow.sdk import BaseHook, Variable
-from airflow.sdk.configuration import conf
 from airflow.sdk.exceptions import AirflowNotFoundException, AirflowRuntimeError
 
 from airflow_provider_trainjobs.backends.base import Cluster
 from airflow_provider_trainjobs.judge.cleanup import MISSING, NO_STATE
 from airflow_provider_trainjobs.model.diagnosis import Kind, Trouble
+from airflow_provider_trainjobs.runtime import airflow_internals
 
 log = logging.getLogger(__name__)
 
-INSTALLATION_VARIABLE = "trainjobs_installation_id"
 _RUNS_A_REQUEST = 40  # Their ids travel in the URL.
 _one_at_a_time = threading.Lock()
 _queues: WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakValueDictionary()
@@ -79,23 +72,14 @@ def _call[T](function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
 
 
 def _confirm_missing(*, variable: str = "", connection: str = "") -> None:
-    """Airflow reports an outage of its own API as "not found" too. Only the API's own answer tells them apart."""
-    from airflow.sdk.execution_time import comms, task_runner
-
-    if (channel := getattr(task_runner, "SUPERVISOR_COMMS", None)) is None:
-        return
-    try:
-        reply = channel.send(comms.GetVariable(key=variable) if variable else comms.GetConnection(conn_id=connection))
-    except AirflowRuntimeError as error:
-        reply = error.error
-    if not (isinstance(reply, comms.ErrorResponse) and reply.error.name.endswith("NOT_FOUND")):
+    if not airflow_internals.is_confirmed_missing(variable=variable, connection=connection):
         raise Trouble(Kind.UNREACHABLE, f"Airflow's API did not answer when asked for {variable or connection!r}.")
 
 
-def read_connection(conn_id: str) -> tuple[Cluster, str | None] | None:
+def read_connection(conn_id: str, get: Callable[[str], Any] | None = None) -> tuple[Cluster, str | None] | None:
     """The cluster and namespace of a connection in the form of Airflow's Kubernetes provider, if there is one."""
     try:
-        stored = BaseHook.get_connection(conn_id).extra_dejson
+        stored = (get or BaseHook.get_connection)(conn_id).extra_dejson
     except AirflowNotFoundException:
         _confirm_missing(connection=conn_id)
         return None
@@ -138,23 +122,6 @@ def read_secret(source: Mapping[str, str]) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def installation_id() -> str:
-    """Tells this Airflow's jobs from those of another that runs the same DAGs in the same namespace."""
-    if known := conf.get("trainjobs", "installation_id", fallback="") or Variable.get(
-        INSTALLATION_VARIABLE, default=""
-    ):
-        return str(known)
-    try:
-        _confirm_missing(variable=INSTALLATION_VARIABLE)
-    except Trouble:  # another first task may have set it just now
-        time.sleep(1)
-        return str(Variable.get(INSTALLATION_VARIABLE))
-    description = "Marks this Airflow's training jobs. If it changes, running jobs can no longer be found."
-    Variable.set(INSTALLATION_VARIABLE, str(uuid.uuid4()), description=description)
-    time.sleep(1)  # if several first tasks race, all of them go by the last write
-    return str(Variable.get(INSTALLATION_VARIABLE))
-
-
 async def task_state(task: TaskKey) -> str | None:
     """The state of the task's present try, or None if that cannot be learnt."""
     # In one answer, index 1 of a mapped task `train` could not be told from a task `train_1`.
@@ -167,14 +134,12 @@ async def task_state(task: TaskKey) -> str | None:
 
 
 def _task_states(subject: tuple[str, str | None], *tasks: TaskKey) -> dict[TaskKey, str]:
-    from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
-
     dag_id, mapped_task = subject
     only: dict[str, Any] = {"task_ids": [mapped_task]} if mapped_task else {"map_index": -1}
     run_ids = list({task.run_id for task in tasks})
     by_run: dict[str, Any] = {}
     for first in range(0, len(run_ids), _RUNS_A_REQUEST):
-        by_run |= RuntimeTaskInstance.get_task_states(dag_id, run_ids=run_ids[first : first + _RUNS_A_REQUEST], **only)
+        by_run |= airflow_internals.task_states(dag_id, run_ids[first : first + _RUNS_A_REQUEST], **only)
 
     def state_of(task: TaskKey) -> str:
         name = task.task_id if task.map_index < 0 else f"{task.task_id}_{task.map_index}"
@@ -184,23 +149,11 @@ def _task_states(subject: tuple[str, str | None], *tasks: TaskKey) -> dict[TaskK
 
 
 def run_state(dag_id: str, run_id: str) -> str | None:
-    from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
-
     try:
-        state = RuntimeTaskInstance.get_dagrun_state(dag_id, run_id)
-        return str(getattr(state, "value", state))
+        return airflow_internals.run_state(dag_id, run_id)
     except Exception as error:
         log.info("The state of run %s of %s is unknown: %r", run_id, dag_id, error)
         return None
-
-
-def unread_log_bytes() -> int:
-    """How much of this process's log Airflow's supervisor has yet to read from their socket. 0 if there is none."""
-    try:
-        channel = structlog.get_config()["logger_factory"].io
-        return int.from_bytes(fcntl.ioctl(channel, termios.TIOCOUTQ, bytes(4)), sys.byteorder)
-    except AttributeError, OSError, TypeError, ValueError:
-        return 0
 
 
 def _is_true(value: object) -> bool:

@@ -18,6 +18,7 @@ from airflow_provider_trainjobs.model.target import DEFAULT_CONN_ID, JobReferenc
 from airflow_provider_trainjobs.runtime.airflow_calls import ask_together, read_connection
 
 Refer = Callable[[str], JobReference]  # From a job's name to its reference.
+ReadConnection = Callable[[str], tuple[Cluster, str | None] | None]
 
 _MAX_PAUSE_SECONDS = 20
 
@@ -27,11 +28,13 @@ def backend_of(target: Target) -> str:
 
 
 @asynccontextmanager
-async def connect(target: Target, *, shared: bool = False) -> AsyncIterator[tuple[Backend, Refer]]:
+async def connect(
+    target: Target, *, shared: bool = False, read: ReadConnection = read_connection
+) -> AsyncIterator[tuple[Backend, Refer]]:
     kind, conn_id = backend_of(target), target.kubernetes_conn_id
     cluster, namespace = Cluster(), None
     if kind == "kubernetes":
-        if found := await ask_together(read_connection, conn_id or DEFAULT_CONN_ID):
+        if found := await ask_together(read, conn_id or DEFAULT_CONN_ID):
             # Once the default connection has been used, its going missing must not lead to another cluster.
             (cluster, namespace), conn_id = found, conn_id or DEFAULT_CONN_ID
         elif conn_id:

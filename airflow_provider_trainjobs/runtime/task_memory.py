@@ -12,6 +12,8 @@ from airflow_provider_trainjobs.model.identity import Owner
 from airflow_provider_trainjobs.model.outcome import Outcome
 from airflow_provider_trainjobs.model.target import JobReference
 from airflow_provider_trainjobs.runtime import airflow_calls
+from airflow_provider_trainjobs.runtime.airflow_internals import loop_pass_of
+from airflow_provider_trainjobs.runtime.installation import installation_id
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +32,7 @@ class _Stored(Struct):
 
 class TaskMemory:
     def __init__(self, context: Any) -> None:
-        self._ti, self._store = context["ti"], context["task_state_store"]
+        self._context, self._ti, self._store = context, context["ti"], context["task_state_store"]
         self._max_tries, self._clears_of_run = self._ti.max_tries or 0, context["dag_run"].clear_number or 0
         # A clear raises max_tries to the tries so far plus `retries`. That holds only until `retries` is edited.
         self._generation = max(0, self._max_tries - (self._ti.task.retries or 0))
@@ -42,11 +44,10 @@ class TaskMemory:
             self._recall(msgspec.convert(found, _Stored, str_keys=True))
 
     def owner(self) -> Owner:
-        region = getattr(self._ti, "region_id", None)  # from Airflow 3.4
         return Owner(
-            installation=airflow_calls.installation_id(),
+            installation=installation_id(self._context),
             **airflow_calls.TaskKey.of(self._ti)._asdict(),
-            loop_pass=f"{region}/{self._ti.region_index}" if region and region.int else "",
+            loop_pass="/".join(map(str, loop_pass_of(self._ti) or ())),
             generation=self._generation,
         )
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from airflow_provider_trainjobs.model.history import History
-from airflow_provider_trainjobs.runtime.airflow_calls import unread_log_bytes
+from airflow_provider_trainjobs.runtime.airflow_internals import unread_log_bytes
 from airflow_provider_trainjobs.runtime.task_reporter import TaskReporter
 
 _BACKLOG_BYTES = 32 * 1024

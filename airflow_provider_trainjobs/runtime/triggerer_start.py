@@ -13,4 +13,5 @@ from airflow.listeners import hookimpl
 def on_starting(component: object) -> None:
     # The component does not know its type yet. A process of its own keeps threads out of one that is about to fork.
     if sys.argv[1:2] == ["triggerer"]:
-        subprocess.Popen([sys.executable, "-m", f"{__package__}.triggerer_clear_up"], stdin=subprocess.DEVNULL)
+        command = [sys.executable, "-m", f"{__package__}.triggerer_clear_up", *sys.argv[2:]]
+        subprocess.Popen(command, stdin=subprocess.DEVNULL)

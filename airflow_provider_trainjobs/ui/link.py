@@ -14,13 +14,15 @@ class TrainingLink(BaseOperatorLink):
 
     def get_link(self, operator: Any, *, ti_key: Any) -> str:
         """Relative to the UI's own base, which a worker may not know."""
+        from airflow_provider_trainjobs.runtime.airflow_internals import loop_pass_of
+
         ti = ti_key
         path = f"dags/{quote(ti.dag_id)}/runs/{quote(ti.run_id, safe='')}/tasks/{quote(ti.task_id)}"
         if ti.map_index is not None and ti.map_index >= 0:
             path += f"/mapped/{ti.map_index}"
         query = {"try_number": ti.try_number}
-        if (region := getattr(ti, "region_id", None)) and region.int:
-            query |= {"region_id": region, "region_index": ti.region_index}
+        if loop_pass := loop_pass_of(ti):
+            query["region_id"], query["region_index"] = loop_pass
         return f"{path}/plugin/{TAB_ROUTE}?{urlencode(query)}"
 
     def push(self, ti: Any) -> None:

@@ -6,15 +6,18 @@ from typing import Annotated
 from uuid import UUID
 
 import msgspec
-from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
-from airflow.api_fastapi.core_api.security import get_user, requires_access_dag
-from airflow.utils.session import create_session
 from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response
 from fastapi.staticfiles import StaticFiles
 
+from airflow_provider_trainjobs.runtime.airflow_internals import (
+    database,
+    find_tries,
+    requires_login,
+    requires_right_to_logs,
+)
 from airflow_provider_trainjobs.ui.nodes import NodeChoice
 from airflow_provider_trainjobs.ui.report import describe
-from airflow_provider_trainjobs.ui.stored import find_tries, read_try
+from airflow_provider_trainjobs.ui.stored import read_try
 
 _FILES = StaticFiles(directory=Path(__file__).with_name("static"))
 _HEADERS = {
@@ -28,11 +31,11 @@ _HEADERS = {
 Index = Annotated[int | None, Query(ge=-1, lt=2**31)]
 Text = Annotated[str, Query(max_length=300)]
 
-app = FastAPI(openapi_url=None, dependencies=[Depends(get_user)])
+app = FastAPI(openapi_url=None, dependencies=[Depends(requires_login())])
 
 
 # The history holds lines that pods printed, so it takes the right to read the task's log.
-@app.get("/dags/{dag_id}/report", dependencies=[Depends(requires_access_dag("GET", DagAccessEntity.TASK_LOGS))])
+@app.get("/dags/{dag_id}/report", dependencies=[Depends(requires_right_to_logs())])
 def report(
     dag_id: str,
     run_id: Text,
@@ -46,7 +49,7 @@ def report(
     page: Annotated[int, Query(ge=0)] = 0,
 ) -> Response:
     index = next(index for index in (region_index, map_index, -1) if index is not None)
-    with create_session(scoped=False) as session:
+    with database() as session:
         tries = {ti.try_number: ti for ti in find_tries(session, dag_id, run_id, task_id, index, region_id)}
         if not tries:
             raise HTTPException(404, "No such task instance. Of a mapped task or a loop, choose one instance.")

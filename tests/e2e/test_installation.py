@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -38,5 +39,9 @@ def test_a_fresh_install_runs_the_example(namespace, tmp_path, source):
     assert "airflow-provider-trainjobs" in providers
     assert "cncf-kubernetes" not in providers
     run("venv/bin/airflow", "db", "migrate")
+    [step_3] = re.findall(r"airflow connections add.*?(?=\n```)", (ROOT / "docs/quickstart.md").read_text(), re.DOTALL)
+    said = run("sh", "-c", f"venv/bin/{step_3} 2>&1")
+    assert "Successfully added" in said
+    assert not re.search("invalid|warning", said, re.IGNORECASE), said
     assert "Trained on 2 processes to a loss of 0.0" in run("venv/bin/airflow", "dags", "test", "ddp_daily")
     namespace.assert_empty()

@@ -100,13 +100,13 @@ class Services:
         assert done.returncode == 0, f"airflow {' '.join(args)} failed:\n{done.stdout[-3000:]}{done.stderr[-3000:]}"
         return done.stdout
 
-    def start(self, name, env=None):
+    def start(self, name, env=None, options=()):
         """A name such as "triggerer#2" starts another of that service."""
         assert not self.is_running(name), f"The {name} is running already"
         guardian = subprocess.Popen(
             [
                 *(sys.executable, "-P", Path(__file__).with_name("guardian.py"), self.home / f"{name}.log"),
-                *(self.bin / "airflow", *COMMANDS[name.partition("#")[0]]),
+                *(self.bin / "airflow", *COMMANDS[name.partition("#")[0]], *options),
             ],
             env={**self.env, **(env or {})},
             cwd=self.home,
