@@ -14,6 +14,7 @@ from airflow_provider_trainjobs.model.spec import TRAINER
 _EVENT_REASONS = frozenset(
     ("FailedCreate", "FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox", "Failed", "Pulling", "Pulled")
 ) | {"TriggeredScaleUp", "Nominated"}
+_LOST_TRACK = ("Unknown", "ContainerStatusUnknown")  # Such a container may still be running.
 
 
 class Json(Struct, rename="camel"):
@@ -87,6 +88,10 @@ class _ContainerStatus(Json):
     def started_at(self) -> float | None:
         phase = self.state.running or self.state.terminated
         return _seconds(phase.started_at) if phase else None
+
+    @property
+    def has_exited(self) -> bool:
+        return self.state.terminated is not None and self.state.terminated.reason not in _LOST_TRACK
 
 
 class _Resources(Json):
@@ -208,7 +213,7 @@ def pod_view(pod: Resource) -> PodView | None:
     ending = f"{status.reason}: {status.message}" if status.phase == "Failed" and status.reason else ""
     deletion = _seconds(meta.deletion_timestamp)
     end = _exit(pod, statuses)
-    if end and end.reason in ("Unknown", "ContainerStatusUnknown") and deletion is None:
+    if end and end.reason in _LOST_TRACK and deletion is None:
         ending = ending or "its machine lost track of the container, as happens in a reboot"
     memory = (each.resources.limits.get("memory", "") for each in pod.spec.containers if each.name == TRAINER)
     # A kubelet keeps these two conditions in step. The node controller changes only the first.
@@ -238,7 +243,7 @@ def pod_view(pod: Resource) -> PodView | None:
         past_gate=trainer.started,  # The startup probe sets this. A readiness probe has no say in it.
         ready_at=_seconds(true["ContainersReady"].last_transition_time) if "ContainersReady" in true else None,
         exit=end,
-        emptied=all(each.state.terminated for each in (trainer, *statuses.values())),
+        emptied=all(each.has_exited for each in (trainer, *statuses.values())),
         finished=status.phase in ("Succeeded", "Failed"),
         completed=status.phase == "Succeeded" and deletion is None and not disruption,
         failure=ending if own_fault and not disruption else "",

@@ -28,7 +28,7 @@ from airflow_provider_trainjobs.model.diagnosis import Diagnosis, Kind, Problem,
 from airflow_provider_trainjobs.model.history import State
 from airflow_provider_trainjobs.model.outcome import Goal, Outcome
 from airflow_provider_trainjobs.model.record import Claim, Ending
-from airflow_provider_trainjobs.model.snapshot import Attempt, JobView, Snapshot
+from airflow_provider_trainjobs.model.snapshot import Attempt, JobView, PodView, Snapshot
 
 # A start that takes longer than this is worth the events and quotas that might explain it.
 _SLOW_START_SECONDS = 4
@@ -279,10 +279,14 @@ class _Follower:
         return self._look_again()
 
     async def _restart(self, old: JobView) -> None:
-        await start_next_attempt(self._backend, self._feed, old, self._keeper.say)
+        await start_next_attempt(self._backend, self._feed, old, self._keeper.say, self._free_room)
         now = self._keeper.history.queued_until = self._backend.now()
         self._poll_until = self._poll_until and now + _POLL_SECONDS
         await self._if_possible(self._backend.delete(old))
+
+    async def _free_room(self, pods: list[PodView]) -> None:
+        await self._logs.finish(pods)  # Their logs go with them.
+        await self._backend.free_room(pods)
 
     async def _if_possible[T](self, change: Awaitable[T]) -> T | None:
         """The job is watched on while a change to it is refused. The next look tries again."""

@@ -15,6 +15,8 @@ from airflow_provider_trainjobs.model.snapshot import PodView, Snapshot
 
 _MAX_ROUNDS = 170  # ten minutes of conflicts
 
+type OnEmptied = Callable[[list[PodView]], Awaitable[None]]
+
 
 async def release(backend: Backend, labels: Mapping[str, str], situation: Situation) -> dict[str, Fate]:
     """Leaves, keeps or removes each job that has these labels. Returns what became of them, by name."""
@@ -56,12 +58,11 @@ async def await_pods(
     feed: Feed,
     say: Callable[[str], None],
     matters: Callable[[PodView], bool],
-    *,
-    free_room: bool = False,
+    on_emptied: OnEmptied | None = None,
 ) -> None:
     """Until no pod matters any more, other than those that their nodes cannot end."""
     began = backend.now()
-    freed: set[str] = set()
+    reported: set[str] = set()
 
     def last_due(snapshot: Snapshot) -> float:
         # A pod that nobody has asked to stop yet may be training.
@@ -70,10 +71,10 @@ async def await_pods(
 
     while True:
         snapshot = await feed.snapshot()
-        if free_room:
-            emptied = [pod for pod in snapshot.pods if pod.emptied and matters(pod) and pod.uid not in freed]
-            freed.update(pod.uid for pod in emptied)
-            await backend.free_room(emptied)
+        emptied = [pod for pod in snapshot.pods if pod.emptied and matters(pod) and pod.uid not in reported]
+        if emptied and on_emptied:
+            reported.update(pod.uid for pod in emptied)
+            await on_emptied(emptied)
         if last_due(snapshot) <= backend.now():
             snapshot = await feed.fresh_snapshot()
         if (left := last_due(snapshot) - backend.now()) <= 0:

@@ -13,7 +13,7 @@ from airflow_provider_trainjobs.backends.base import Backend, Feed
 from airflow_provider_trainjobs.backends.concurrency import together
 from airflow_provider_trainjobs.judge import success
 from airflow_provider_trainjobs.judge.endings import is_own_failure
-from airflow_provider_trainjobs.lifecycle.remove import await_pods
+from airflow_provider_trainjobs.lifecycle.remove import OnEmptied, await_pods
 from airflow_provider_trainjobs.model import identity
 from airflow_provider_trainjobs.model.diagnosis import Kind, Problem
 from airflow_provider_trainjobs.model.record import Ending
@@ -50,10 +50,12 @@ async def end_attempt(backend: Backend, feed: Feed, attempt: Attempt, ending: En
     return leader
 
 
-async def start_next_attempt(backend: Backend, feed: Feed, old: JobView, say: Callable[[str], None]) -> None:
+async def start_next_attempt(
+    backend: Backend, feed: Feed, old: JobView, say: Callable[[str], None], on_emptied: OnEmptied
+) -> None:
     """The old Job stays, as the sign that this may be unfinished. Delete it afterwards."""
     if (objects := await backend.objects(old)) and old.ending and old.ending.restarts is not None:
-        await await_pods(backend, feed, say, lambda pod: pod.live and pod.attempt <= old.attempt, free_room=True)
+        await await_pods(backend, feed, say, lambda pod: pod.live and pod.attempt <= old.attempt, on_emptied)
         await backend.create(next_attempt(objects, old, old.ending, backend.now()), replacing=old)
     elif [leader.uid for leader in (await feed.fresh_snapshot()).leaders] == [old.uid]:
         raise Problem(Kind.LOST, "it cannot be restarted, because some of its objects were deleted from the cluster.")

@@ -66,7 +66,7 @@ class Silence:
         began_at = max(pod.ready_at or pod.running_since or 0 for pod in attempt.pods)
         self._note_life(max(began_at, pace.printed_at))
         due = self._alive_at + (record.stall_timeout or math.inf)
-        if self._notices and record.can_be_asked:
+        if self._notices:
             due = min(due, silence.look_due_at(pace, began_at, self._looked_at, record.nodes))
         return max(due, self._retry_at)
 
@@ -82,20 +82,21 @@ class Silence:
                 return None
             alive_before = self._alive_at
             answers = await self._ask(attempt, outputs)
-            if mistake := await self._launch_mistake(attempt, answers):
+            mistake = await self._launch_mistake(attempt, answers)
+            if mistake and answers:  # A node that cannot answer leaves only its log, which is too little to stop on.
                 return mistake
             ranks = ranks_in(answers, attempt)
             # Silence on the way is not silence in the job.
             is_certain = bool(outputs) and None not in outputs.values()
-            all_answered = all(answer.is_complete for answer in answers)
-            if is_certain and began >= self._alive_at + limit + (0 if all_answered else _UNANSWERED_SECONDS):
+            is_certain &= not self._answer_may_come(answers, began)
+            if is_certain and began >= self._alive_at + limit:
                 return silence.stall(ranks, limit)
-            if is_certain and all_answered:
+            if is_certain:
                 self._retry_at = 0
             if self._notices:
                 quiet_seconds = self._backend.now() - self._alive_at
                 is_quiet = self._alive_at <= alive_before or silence.is_long(quiet_seconds)
-                keeper.notice(silence.notice(ranks) if is_quiet else None, quiet_seconds)
+                keeper.notice((mistake or silence.notice(ranks)) if is_quiet else None, quiet_seconds)
         except Trouble as trouble:
             keeper.mention(f"The job is silent, and its nodes cannot be asked whether it hangs. {trouble.line}")
         finally:
@@ -134,13 +135,23 @@ class Silence:
         self._note_life(self._keeper.history.pace.printed_at)
         return answers
 
+    def _answer_may_come(self, answers: list[Answer], asked_at: float) -> bool:
+        pace = self._keeper.history.pace
+        if all(answer.is_complete for answer in answers):
+            pace.unanswered_since = 0
+            return False
+        if pace.unanswered_since < self._alive_at:
+            pace.unanswered_since = asked_at
+            self._keeper.touch()
+        return asked_at < pace.unanswered_since + _UNANSWERED_SECONDS
+
     async def _launch_mistake(self, attempt: Attempt, answers: list[Answer]) -> Diagnosis | None:
         training = [rank for rank, role in enumerate(attempt.record.role_by_rank) if role.slots]
         single = {answer.pod.rank for answer in answers if answer.runs_one_rank}
-        if attempt.record.min_nodes or not single.issuperset(training):
+        if attempt.record.min_nodes or 0 not in attempt.members or (answers and not single.issuperset(training)):
             return None
         lines = await tail_of(self._backend, attempt.members[0], TRAINER, lightning.LINES_NEEDED, str)
-        return lightning.waits_in_vain(lines or (), len(training))
+        return lightning.waits_in_vain(lines or (), sum(role.slots for role in attempt.record.role_by_rank))
 
     def _note_life(self, at: float) -> None:
         self._alive_at = max(self._alive_at, at)

@@ -102,6 +102,7 @@ class Pace(Struct):
     gaps: list[float] = []  # The latest, in seconds.
     longest_gap: float = 0
     steps_stopped_at: float = 0  # When a node last said that an optimizer step was overdue.
+    unanswered_since: float = 0  # When a node first left a request for stacks unanswered.
 
 
 class Series(Struct):

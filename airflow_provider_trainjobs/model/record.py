@@ -78,10 +78,6 @@ class Record(Struct, frozen=True, kw_only=True):
     installs: bool = False  # Its nodes install requirements before they pass the gate.
 
     @property
-    def can_be_asked(self) -> bool:
-        return self.answers_requests and any(role.wrapped for role in self.roles)
-
-    @property
     def nodes(self) -> int:
         return sum(role.count for role in self.roles)
 

@@ -39,16 +39,19 @@ tj_follow_oom_kills() {
     tj_hides_exit_codes=1
   fi
   [ $((tj_seconds - tj_killed_at)) -lt $tj_outlived_after_seconds ] || tj_outlived=$tj_kills
-  ! kill -0 "$tj_child" 2>/dev/null || echo "$tj_outlived $tj_hides_exit_codes" >>"$tj_scratch/oom-kills"
+  ! kill -0 "$tj_child" 2>/dev/null || true >"$tj_scratch/outlived-$tj_outlived-$tj_hides_exit_codes"
 }
 
 # Sets $tj_oom_kills to those that ended the command, and $tj_outlived to the rest.
 tj_count_oom_kills() {
   tj_read_oom_kills
   tj_hides_exit_codes=1
-  [ ! -e "$tj_scratch/oom-kills" ] || while read -r tj_first tj_second; do
-    tj_outlived=$tj_first tj_hides_exit_codes=$tj_second
-  done <"$tj_scratch/oom-kills"
+  # The monitor has put these two numbers in a file's name, for which even a full disk has room.
+  for tj_file in "$tj_scratch"/outlived-*; do
+    tj_numbers=${tj_file##*/outlived-}
+    [ -e "$tj_file" ] && [ "${tj_numbers%-*}" -ge "$tj_outlived" ] || continue
+    tj_outlived=${tj_numbers%-*} tj_hides_exit_codes=${tj_numbers#*-}
+  done
   if [ "$tj_code" = 0 ] && { [ "$tj_hides_exit_codes" = 0 ] || [ -e "$tj_python/ended-well" ]; }; then
     tj_outlived=$tj_kills
   fi

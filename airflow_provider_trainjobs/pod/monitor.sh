@@ -37,8 +37,8 @@ tj_stop_from_within() {
 }
 
 tj_require_one_group() {
-  if [ -s "$tj_scratch/apart" ]; then
-    read -r tj_reason <"$tj_scratch/apart"
+  if [ -e "$tj_scratch/apart" ]; then
+    read -r tj_reason <"$tj_scratch/apart" || tj_reason="node $TRAINJOB_NODE_RANK trained apart" # The disk is full.
   elif [ "$tj_code$tj_stopped" = 0 ]; then
     tj_reason=$(tj_check_group)
   fi

@@ -10,7 +10,7 @@ tj_each_second() {
 tj_report_ranks() {
   tj_file=$tj_scratch/python/mpi-ranks
   echo
-  if [ -s "$tj_file" ] || [ -e "$tj_mpi/had-a-rank" ]; then
+  if [ -e "$tj_file" ] || [ -e "$tj_mpi/had-a-rank" ]; then
     [ ! -s "$tj_file" ] || sed 's/^/trainjob-rank /' "$tj_file"
   elif [ -e "$tj_mpi/reached" ] || [ "$TRAINJOB_NODE_RANK" = 0 ]; then
     echo "trainjob-no-rank-seen $TRAINJOB_NODE_RANK"

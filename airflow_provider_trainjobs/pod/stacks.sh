@@ -70,7 +70,8 @@ tj_answer_for_stacks() {
 
 # Without the hook, only the way in which the processes were started shows that none is a second rank.
 tj_runs_one_rank() {
-  cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline | tr '\0' '\n' | grep -E '^(LOCAL_RANK=|--multiprocessing-fork)' |
+  [ "$LOCAL_RANK" = 0 ] && cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline | tr '\0' '\n' |
+    grep -E '^(LOCAL_RANK=|TORCHELASTIC_RUN_ID=|--multiprocessing-fork)' |
     sort -u | { read -r tj_line && [ "$tj_line" = LOCAL_RANK=0 ] && ! read -r _; }
 }
 

@@ -6,10 +6,12 @@ tj_before_command() {
   export TRAINJOB_ROUND_FILE="$tj_scratch/round"
 }
 
-# The Python hook leaves the file empty on a node where torchrun never started a rank.
+# The Python hook leaves that file in torchrun, and one with -ROUND-NODES after its name in each rank.
 tj_after_command() {
-  if [ -s "$TRAINJOB_ROUND_FILE" ]; then
-    tj_extra_fields=round=$(tail -n 1 "$TRAINJOB_ROUND_FILE")
+  # shellcheck disable=SC2012
+  if tj_file=$(ls -t "$TRAINJOB_ROUND_FILE"-* 2>/dev/null | head -n 1) && [ -n "$tj_file" ]; then
+    tj_round=${tj_file#"$TRAINJOB_ROUND_FILE"-}
+    tj_extra_fields=round=${tj_round%-*}/${tj_round##*-}
   elif [ -e "$TRAINJOB_ROUND_FILE" ] && [ "$TRAINJOB_NODE_RANK" != 0 ] && [ -z "$tj_stopped" ]; then
     # A spare fails when the others finish without it. Kubernetes would answer by stopping those that still write.
     tj_extra_fields=spare=$tj_code tj_code=0

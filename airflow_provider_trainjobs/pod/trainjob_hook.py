@@ -78,6 +78,7 @@ def _curves() -> "Curves":
 
 
 def _append(name: str, text: str = "") -> None:
+    """What a verdict rests on goes in the name, for which even a full disk has room."""
     try:
         descriptor = os.open(os.path.join(_folder, name), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
         try:
@@ -178,12 +179,12 @@ def _round() -> str:
 
 def _note_elastic_round(path: str) -> None:
     is_rank = "GROUP_WORLD_SIZE" in os.environ and _is_first("TRAINJOB_RANK_PID")
-    _append(path, f"{_round()}/{os.environ['GROUP_WORLD_SIZE']}\n" if is_rank else "")
+    _append(f"{path}-{_round()}-{os.environ['GROUP_WORLD_SIZE']}" if is_rank else path)
 
 
 def _note_group(group: "Any", sampler: "Sampler") -> None:
     try:
-        _append(f"group-{group.size()}-{_round()}-{group.rank()}")  # A full disk still has room for a name.
+        _append(f"group-{group.size()}-{_round()}-{group.rank()}")
         sampler.note_group(group.rank())
     except Exception:  # It is None, as the group was destroyed.
         return

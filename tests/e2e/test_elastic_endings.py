@@ -5,7 +5,8 @@ import textwrap
 
 import pytest
 
-from tests.harness.dags import assert_green, error_of, python, shared_folder, start
+from tests.harness.dags import SMALL_SCRATCH, assert_green, error_of, python, shared_folder, start
+from tests.harness.frameworks import result_of
 from tests.harness.waiting import wait_until
 
 pytestmark = pytest.mark.slow
@@ -87,3 +88,9 @@ def test_a_spare_that_never_joined_does_not_hold_the_task_back(airflow, namespac
     wait_until(lambda: all((tmp_path / task).exists() for task in tasks), run.report, timeout=300)
     assert_green(run, tasks, timeout=60)
     namespace.assert_empty()
+
+
+def test_a_node_with_a_full_disk_is_not_taken_for_a_spare(namespace):
+    filler = "$TRAINJOB_DIR/scratch/filler"
+    job = elastic(f"cat /dev/zero >{filler}; {TORCHRUN}rm {filler}", 3, pod_patch=SMALL_SCRATCH)
+    assert result_of(namespace, **job) is None

@@ -1,5 +1,8 @@
 """Machines that fail. No GPU is involved: a script raises the errors that a broken one gives."""
 
+import contextlib
+import socket
+
 import pytest
 
 from airflow_provider_trainjobs import Preset, TrainJobFailedError, TrainJobHardwareError
@@ -113,3 +116,25 @@ def test_an_mpi_ranks_error_is_its_own_machines_and_not_the_launchers(namespace)
         with pytest.raises(TrainJobHardwareError) as caught:
             hook.wait(job)
     assert (caught.value.diagnosis.machine, caught.value.diagnosis.rank) == (worker, 1)
+
+
+@slow
+def test_the_machine_and_the_goodput_reach_statsd(airflow, namespace, restart_with):
+    def received():
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                metrics.extend(listener.recv(65536).decode().splitlines())
+        return {line.partition(":")[0].removeprefix("airflow.trainjobs.") for line in metrics}
+
+    steps = """for n in 1 2 3; do echo 'TRAINJOB_METRICS {"step": '$n', "loss": NaN}'; sleep 0.5; done; """
+    metrics = []
+    with socket.socket(type=socket.SOCK_DGRAM) as listener:
+        listener.bind(("127.0.0.1", 0))
+        listener.setblocking(False)
+        settings = {"ON": "True", "HOST": "127.0.0.1", "PORT": str(listener.getsockname()[1])}
+        settings = {f"AIRFLOW__METRICS__STATSD_{name}": value for name, value in settings.items()}
+        restart_with(**settings, AIRFLOW__METRICS__METRICS_ALLOW_LIST="trainjobs")
+        run = start(airflow, namespace, train=shell(steps + fails_on_node_2(), nodes=1, **placed()))
+        assert_green(run, ["train"])
+        assert received() >= {"hardware_errors.node-2", "restarts.hardware", "goodput", "lost_duration"}
+    assert len([line for line in run.log("train") if "loss" in line and "finite" in line]) == 2

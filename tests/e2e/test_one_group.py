@@ -211,6 +211,12 @@ def test_a_group_that_formed_on_a_full_disk_counts(namespace):
     assert result_of(namespace, **python(ALONE, env={"GROUP": 1}, command=command, pod_patch=SMALL_SCRATCH)) is None
 
 
+@slow
+def test_copies_that_train_apart_fail_under_deepspeed_too(namespace):
+    with pytest.raises(TrainJobInvalidError, match="stepped an optimizer with no process group"):
+        result_of(namespace, **python(ALONE, framework="deepspeed"))
+
+
 def test_a_contradiction_is_refused_before_anything_is_created(namespace):
     command = ["torchrun", "--standalone", "--nnodes=1", "train.py"]
     with pytest.raises(TrainJobInvalidError, match="`torchrun --standalone` disagrees with the job's 2 nodes"):

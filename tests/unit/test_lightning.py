@@ -17,6 +17,7 @@ def joins(member, size):
         pytest.param([joins(1, 2)], False, id="a slow peer"),
         pytest.param([joins(2, 4), joins(1, 4)], False, id="forked ranks"),
         pytest.param([joins(1, 4), *["step"] * 50], False, id="it went on"),
+        pytest.param([joins(1, 4), "All distributed processes registered. Starting"], False, id="it formed"),
         pytest.param([], False, id="no log"),
     ],
 )

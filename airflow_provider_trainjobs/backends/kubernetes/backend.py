@@ -20,6 +20,7 @@ from airflow_provider_trainjobs.model.diagnosis import Kind, Trouble
 from airflow_provider_trainjobs.model.plan import Site
 from airflow_provider_trainjobs.model.snapshot import JobView, Line, PodView, QuotaView, Snapshot, Surroundings
 
+_FREE_ROOM_SECONDS = 1
 _LOG_SILENCE_SECONDS = 60
 _LOG_ANSWER_SECONDS = 10
 
@@ -132,10 +133,12 @@ class KubernetesBackend(Backend):
     async def free_room(self, pods: Sequence[PodView]) -> None:
         async def remove(pod: PodView) -> None:
             options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}}
-            with suppress(ApiError, Trouble):  # A policy may forbid this. The pod then goes a second later.
-                await self._api.request("DELETE", self._path(resources.POD, pod.name), options, expect=(404, 409))
+            await self._api.request("DELETE", self._path(resources.POD, pod.name), options, expect=(404, 409))
 
-        await together(map(remove, pods))
+        # A policy may forbid this, or its webhook may be down. The pods then go a second later by themselves.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_FREE_ROOM_SECONDS):
+                await asyncio.gather(*map(remove, pods), return_exceptions=True)
 
     async def orphans(self, labels: Mapping[str, str]) -> set[str]:
         return {meta.labels[identity.JOB_LABEL] for _, meta in await self._objects.orphans(labels)}

@@ -28,6 +28,7 @@ _LINES_AFTER_A_GAP = 100
 _LINES_BEFORE_THE_MARK = 10  # the shell or the loader may complain first
 _ROTATED = "the node rotated its log"
 _DRAIN_SECONDS = 120
+_FINISH_SECONDS = 2  # A restart waits for this.
 _FROZEN_SECONDS = 5
 _HAND_OVER_SECONDS = 5
 
@@ -36,11 +37,13 @@ class LogForwarder:
     def __init__(self, backend: Backend, keeper: HistoryKeeper, end_marks: EndMarks) -> None:
         self._backend, self._keeper, self._end_marks = backend, keeper, end_marks
         self._streams: dict[str, asyncio.Task[None]] = {}
+        self._attempt: Attempt | None = None
         self._budget, self._budget_at = float(BURST_LINES), (0.0, 0.0)
         self._flooded: set[str] = set()
         self._unmarked_since: dict[str, str] = {}
 
     def follow(self, attempt: Attempt) -> None:
+        self._attempt = attempt
         pods = {pod.uid: pod for pod in followed(attempt) if pod.running_since and not pod.gone}
         for uid in self._streams.keys() - pods.keys():
             self._streams.pop(uid).cancel()
@@ -58,6 +61,20 @@ class LogForwarder:
         await self.stop()
         readable = (pod for pod in followed(attempt) if pod.running_since and not (pod.gone or pod.unreachable))
         await together(self._drain(pod, attempt) for pod in readable)
+
+    async def finish(self, pods: list[PodView]) -> None:
+        """Like `drain`, for some of the pods that are being followed."""
+
+        async def finish_one(pod: PodView, attempt: Attempt) -> None:
+            if stream := self._streams.pop(pod.uid, None):
+                stream.cancel()
+                await asyncio.gather(stream, return_exceptions=True)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_FINISH_SECONDS):
+                        await self._drain(pod, attempt)
+
+        if attempt := self._attempt:
+            await together(finish_one(pod, attempt) for pod in pods)
 
     async def _stream(self, pod: PodView, attempt: Attempt) -> None:
         pause = 0.1
