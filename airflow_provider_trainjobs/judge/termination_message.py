@@ -1,9 +1,11 @@
 """Reads what pod/report.sh leaves in a pod's termination message."""
 
 import re
+from functools import lru_cache
 
 from msgspec import Struct
 
+from airflow_provider_trainjobs.model.fields import MAX_NODES
 from airflow_provider_trainjobs.model.snapshot import PodView
 
 _HEADER = "trainjob/1 "
@@ -28,7 +30,12 @@ class Termination(Struct, frozen=True):
 def termination_of(pod: PodView) -> Termination | None:
     if not pod.exit or not pod.exit.message.startswith(_HEADER):
         return None
-    header, _, text = pod.exit.message.partition("\n")
+    return _parse(pod.exit.message)
+
+
+@lru_cache(maxsize=2 * MAX_NODES)  # Each look asks about each pod many times.
+def _parse(message: str) -> Termination:
+    header, _, text = message.partition("\n")
     values = dict(re.findall(r"(\w+)=(\S*)", header))
     size, lost_node = _number(values.get("result")), _number(values.get("lost_node"))
     return Termination(

@@ -7,7 +7,7 @@ from typing import Any
 from airflow_provider_trainjobs.backends.base import Backend, Feed, LogUnavailableError
 from airflow_provider_trainjobs.backends.concurrency import together
 from airflow_provider_trainjobs.judge import result
-from airflow_provider_trainjobs.judge.blame import blame
+from airflow_provider_trainjobs.judge.blame import Blame, Tails, blame
 from airflow_provider_trainjobs.judge.endings import is_failed_spare, is_own_failure
 from airflow_provider_trainjobs.judge.verdict import Verdict, judge
 from airflow_provider_trainjobs.lifecycle.history import HistoryKeeper
@@ -15,7 +15,7 @@ from airflow_provider_trainjobs.lifecycle.logs.forwarder import followed
 from airflow_provider_trainjobs.lifecycle.logs.lines import tail_of
 from airflow_provider_trainjobs.model.diagnosis import Diagnosis, Kind, Trouble
 from airflow_provider_trainjobs.model.history import State
-from airflow_provider_trainjobs.model.snapshot import Attempt, JobView, PodView, Snapshot
+from airflow_provider_trainjobs.model.snapshot import Attempt, JobView, PodView, Snapshot, Surroundings
 from airflow_provider_trainjobs.model.spec import TRAINER
 
 _TAIL_LINES = 200
@@ -23,6 +23,13 @@ _SHOWN_LINES = 15
 _MAX_BYSTANDERS = 16
 _CONCURRENT_READS = 32
 _RESULT_PATIENCE_SECONDS = 360
+_MAX_PODS_ON_THE_LOOP = 16  # Each one's last lines take 2 ms to read.
+
+
+async def blame_without_blocking(attempt: Attempt, tails: Tails, around: Surroundings | None, now: float) -> Blame:
+    if len(attempt.pods) <= _MAX_PODS_ON_THE_LOOP:
+        return blame(attempt, tails, around, now)
+    return await asyncio.to_thread(blame, attempt, tails, around, now)
 
 
 class Evidence:
@@ -46,7 +53,7 @@ class Evidence:
             others = [pod for pod in readable if pod.uid not in failed][:_MAX_BYSTANDERS]
             await together(self._read_tail(pod) for pod in (*failed.values(), *others) if pod.uid not in complete)
             complete.update(pod.uid for pod in readable if pod.exit and self._tails.get(pod.uid) is not None)
-            found = blame(attempt, self._tails, snapshot.surroundings, self._backend.now())
+            found = await blame_without_blocking(attempt, self._tails, snapshot.surroundings, self._backend.now())
             if (left := began + found.patience_seconds - self._backend.now()) <= 0:
                 return found.diagnosis, attempt
             await together(map(halt, found.to_halt))

@@ -2,8 +2,8 @@
 
 import asyncio
 import random
-import time
 
+from tests.bench.loop_blocks import timed
 from tests.harness.numbers import read_in_this_loop
 
 _PATTERNS = {"loss": r"\bloss=(\S+)", "step": r"step (\d+)", "total_steps": r"step \d+/(\d+)"}
@@ -26,18 +26,10 @@ def reading(_bench):
 
 
 async def _measure(line, patterns, count):
-    blocks = [0.0]
+    async def read():
+        for done in range(0, count, _LINES_A_TURN):
+            await asyncio.sleep(0)
+            await read_in_this_loop([line] * min(_LINES_A_TURN, count - done), patterns)
 
-    async def watch_the_loop():
-        while True:
-            before = time.perf_counter()
-            await asyncio.sleep(0.001)
-            blocks.append(time.perf_counter() - before)
-
-    watcher, began = asyncio.create_task(watch_the_loop()), time.perf_counter()
-    for done in range(0, count, _LINES_A_TURN):
-        await asyncio.sleep(0)
-        await read_in_this_loop([line] * min(_LINES_A_TURN, count - done), patterns)
-    seconds = time.perf_counter() - began
-    watcher.cancel()
-    return seconds / count * 1e6, max(blocks) * 1000
+    seconds, longest_block = await timed(read())
+    return seconds / count * 1e6, longest_block * 1000
