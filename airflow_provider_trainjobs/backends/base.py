@@ -119,11 +119,8 @@ class Backend(ABC):
 
     async def halt(self, job: JobView, ending: Ending | None = None) -> bool:
         """Stops the pods, and leaves the Job. An ending is recorded with it, if the Job is unchanged."""
-        # The deadline alone would let a Job that is resumed later run pods for a second. Kueue owns the parallelism.
-        spec = {
-            "activeDeadlineSeconds": record.HALTED_DEADLINE_SECONDS,
-            **({} if job.kueue_queue else {"parallelism": 0}),
-        }
+        # Only the deadline may always be changed: Kueue owns the parallelism, and a gang's is fixed.
+        spec = {"activeDeadlineSeconds": record.HALTED_DEADLINE_SECONDS}
         patch = {"metadata": {"labels": {identity.WAITING_LABEL: None}}, "spec": spec}
         if ending and ending.restarts is not None and job.record and job.takes_turns:
             patch = stacked(patch, reservation_patch(self.now() + job.record.grace_period))
@@ -160,12 +157,20 @@ class Backend(ABC):
 
     # The rest matter only in a cluster. On one machine, nodes know their peers and an attempt is one folder.
 
+    async def egress_selectors(self) -> list[Manifest]:
+        """Of the namespace's policies that limit where pods may connect to."""
+        return []
+
     async def mark_resumed(self, leader: JobView) -> None:
         """Tells later pods of this attempt that DNS may still name earlier ones."""
         return
 
     async def introduce(self, leader: JobView, pods: Sequence[PodView], annotations: Mapping[str, str]) -> None:
         """Tells the pods who their peers are."""
+        return
+
+    async def renew_patience(self, pods: Sequence[PodView]) -> None:
+        """Has these pods wait on at the gate."""
         return
 
     async def free_room(self, pods: Sequence[PodView]) -> None:

@@ -1,6 +1,7 @@
 """Kubernetes JSON to snapshot data. Only the fields in use are decoded: client models cost 60 times as much."""
 
 from datetime import datetime
+from typing import Any
 
 import msgspec
 from msgspec import Struct, field
@@ -8,12 +9,20 @@ from msgspec.structs import replace
 
 from airflow_provider_trainjobs.model import identity, record
 from airflow_provider_trainjobs.model.record import FORMAT, HALTED_DEADLINE_SECONDS, Ending, Record, Seen, ranks_in
-from airflow_provider_trainjobs.model.snapshot import EventView, Exit, JobView, PodView, QuotaView
+from airflow_provider_trainjobs.model.snapshot import (
+    NO_SCALE_UP_REASON,
+    SCALE_UP_REASONS,
+    EventView,
+    Exit,
+    JobView,
+    PodView,
+    QuotaView,
+)
 from airflow_provider_trainjobs.model.spec import TRAINER
 
 _EVENT_REASONS = frozenset(
     ("FailedCreate", "FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox", "Failed", "Pulling", "Pulled")
-) | {"TriggeredScaleUp", "Nominated"}
+) | {*SCALE_UP_REASONS, NO_SCALE_UP_REASON}
 _LOST_TRACK = ("Unknown", "ContainerStatusUnknown")  # Such a container may still be running.
 
 
@@ -110,10 +119,13 @@ class _Spec(Json):
     init_containers: list[_Container] = []
     termination_grace_period_seconds: int = 30
     suspend: bool = False
+    managed_by: str = ""
     active_deadline_seconds: int | None = None
     scopes: list[str] = []
     scope_selector: Json | None = None
     hard: dict[str, str] = {}
+    pod_selector: dict[str, Any] = {}
+    policy_types: list[str] = []
 
 
 class _Status(Json):
@@ -130,7 +142,7 @@ class _Status(Json):
 
 
 class Resource(Object):
-    """A Pod, Job, ResourceQuota or Event."""
+    """A Pod, Job, ResourceQuota, NetworkPolicy or Event."""
 
     spec: _Spec = field(default_factory=_Spec)
     status: _Status = field(default_factory=_Status)
@@ -166,6 +178,7 @@ def job_view(job: Resource) -> JobView | None:
         completed_indexes=job.status.completed_indexes,
         failure=next(failure, ""),
         kueue_queue=meta.labels.get(record.KUEUE_QUEUE_LABEL, ""),
+        runs_elsewhere=job.spec.managed_by == "kueue.x-k8s.io/multikueue",
         waiting=identity.WAITING_LABEL in meta.labels,
     )
     try:
@@ -208,7 +221,8 @@ def pod_view(pod: Resource) -> PodView | None:
     gate = statuses.get(record.GATE_CONTAINER)
     waits = (each.state.waiting for each in statuses.values() if each.state.waiting)
     waiting = next((each for each in waits if each.reason not in ("PodInitializing", "ContainerCreating")), _Phase())
-    disruption = true.get("DisruptionTarget")
+    by_volcano = "Ready" in false and false["Ready"].reason == "Evict" and meta.deletion_timestamp
+    disruption = false["Ready"] if by_volcano else true.get("DisruptionTarget")
     own_fault = status.reason == "DeadlineExceeded" or (status.reason == "Evicted" and "limit" in status.message)
     ending = f"{status.reason}: {status.message}" if status.phase == "Failed" and status.reason else ""
     deletion = _seconds(meta.deletion_timestamp)
@@ -217,7 +231,7 @@ def pod_view(pod: Resource) -> PodView | None:
         ending = ending or "its machine lost track of the container, as happens in a reboot"
     memory = (each.resources.limits.get("memory", "") for each in pod.spec.containers if each.name == TRAINER)
     # A kubelet keeps these two conditions in step. The node controller changes only the first.
-    marked_unready = "ContainersReady" in true and "Ready" in false and "Gates" not in false["Ready"].reason
+    marked_unready = "ContainersReady" in true and "Ready" in false and false["Ready"].reason in ("", "NodeNotReady")
     given_up = disruption is not None and disruption.reason in ("DeletionByTaintManager", "DeletionByPodGC")
     never_heard_of = given_up and trainer.started_at is None
     placed = true.get("PodScheduled")
@@ -259,7 +273,8 @@ def event_view(event: Resource) -> EventView | None:
         return None
     first_at = _seconds(event.metadata.creation_timestamp) or 0
     at = _seconds(event.last_timestamp) or first_at
-    return EventView(event.metadata.uid, event.involved_object.uid, event.reason, event.message, first_at, at)
+    about = event.involved_object
+    return EventView(event.metadata.uid, about.uid, event.reason, event.message, first_at, at, about.name)
 
 
 def quota_view(quota: Resource) -> QuotaView | None:

@@ -22,6 +22,7 @@ class Framework(Frozen):
     """Subclass this for a framework of your own. Its fields are its options."""
 
     elastic: ClassVar[bool] = False
+    one_process_a_device: ClassVar[bool] = False
 
     @abstractmethod
     def plan(self, spec: JobSpec, site: Site) -> Plan:

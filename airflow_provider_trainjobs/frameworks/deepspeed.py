@@ -1,6 +1,7 @@
 """DeepSpeed: its own launcher in every pod, without ssh. PyTorch's variables are there too."""
 
 from dataclasses import replace
+from typing import ClassVar
 
 from airflow_provider_trainjobs import pod
 from airflow_provider_trainjobs.frameworks.base import Framework
@@ -18,6 +19,8 @@ _DEFAULT_HOSTFILE = {"name": "trainjob-config", "mountPath": "/job/hostfile", "s
 
 class DeepSpeed(Framework):
     port: Port = 29500
+
+    one_process_a_device: ClassVar[bool] = True
 
     def plan(self, spec: JobSpec, site: Site) -> Plan:
         plan = Torch(port=self.port).plan(spec, site)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import PurePosixPath
-from typing import Literal
+from typing import ClassVar, Literal
 
 from airflow_provider_trainjobs import pod
 from airflow_provider_trainjobs.frameworks.base import Framework, standard_roles
@@ -14,7 +14,7 @@ from airflow_provider_trainjobs.model.diagnosis import invalid
 from airflow_provider_trainjobs.model.merging import stacked
 from airflow_provider_trainjobs.model.plan import HOSTFILE, JOB_DIR, Plan, RolePlan, Site, scratch_mount
 from airflow_provider_trainjobs.model.quantities import amount
-from airflow_provider_trainjobs.model.spec import TRAINER, JobSpec, RoleSpec
+from airflow_provider_trainjobs.model.spec import TRAINER, WORKER, JobSpec, RoleSpec
 
 LAUNCHER = "launcher"
 
@@ -40,8 +40,8 @@ _LAUNCH_SETTINGS = {
     "I_MPI_HYDRA_BOOTSTRAP": "ssh",
     "I_MPI_HYDRA_BOOTSTRAP_EXEC": _AGENT,
 }
-# A launcher that runs no ranks: its argument, the most it inherits, and what it requests if the job names none.
-_LAUNCHER_SIZE = {"cpu": ("cpu_per_node", "1", "100m"), "memory": ("memory_per_node", "2Gi", "256Mi")}
+# A launcher that runs no ranks: its argument, and the most that it inherits.
+_LAUNCHER_SIZE = {"cpu": ("cpu_per_node", "1"), "memory": ("memory_per_node", "2Gi")}
 
 
 class Mpi(Framework):
@@ -52,6 +52,8 @@ class Mpi(Framework):
     key_secret: f.ObjectName | None = None
     kubectl_image: f.Image | None = None
     extra_hostfile_dirs: tuple[f.MountPath, ...] = ()
+
+    one_process_a_device: ClassVar[bool] = True
 
     def plan(self, spec: JobSpec, site: Site) -> Plan:
         launcher, workers, helpers = self._roles(spec, site)
@@ -134,16 +136,21 @@ class Mpi(Framework):
 
 
 def _separate_launcher(spec: JobSpec) -> RolePlan:
-    """No devices, and little of the rest, but never nothing: a pod without requests is the first to be evicted."""
+    """No devices, and little of the rest. A size of our own could break a LimitRange, so it goes by the workers'."""
     shape, own = spec.shape(LAUNCHER, accelerators=False), spec.roles.get(LAUNCHER, RoleSpec())
-    patched = shape.trainer_patch.get("resources") or {}
-    smaller, requests = {}, {}
-    for resource, (argument, most, least) in _LAUNCHER_SIZE.items():
+    patched, worker = shape.trainer_patch.get("resources") or {}, spec.shape(WORKER)
+    workers_requests = (worker.trainer_patch.get("resources") or {}).get("requests") or {}
+    smaller, requests, limits = {}, {}, {}
+    for resource, (argument, most) in _LAUNCHER_SIZE.items():
         if inherited := getattr(shape, argument):
             smaller[argument] = getattr(own, argument) or min(inherited, most, key=amount)
         elif not any(resource in (patched.get(side) or {}) for side in ("requests", "limits")):
-            requests[resource] = least
-    patch = stacked(shape.pod_patch, {"spec": {"containers": [{"name": TRAINER, "resources": {"requests": requests}}]}})
+            if limit := worker.limits.get(resource):
+                limits[resource] = limit
+            if request := workers_requests.get(resource) or limit:
+                requests[resource] = min(request, most, key=amount)
+    resources = {"requests": requests, "limits": limits}
+    patch = stacked(shape.pod_patch, {"spec": {"containers": [{"name": TRAINER, "resources": resources}]}})
     return RolePlan(LAUNCHER, 1, shape.model_copy(update={**smaller, "pod_patch": patch}), own.procs_per_node or 0)
 
 

@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from airflow_provider_trainjobs.model.merging import stacked
-from airflow_provider_trainjobs.model.plan import JOB_DIR, RolePlan
+from airflow_provider_trainjobs.model.plan import JOB_DIR, RolePlan, scratch_mount
 from airflow_provider_trainjobs.model.spec import TRAINER
 
 _INIT = ("/bin/sh", f"{JOB_DIR}/config/mpi-kubectl-init.sh")
 _USERS_KEY_DIR = "/trainjob/ssh-key"  # mpi-ssh.sh looks here
+_SSHD_DIR = "/run/sshd"  # Root's sshd does not start without it.
 
 
 @dataclass(frozen=True)
@@ -23,15 +24,17 @@ NO_TRANSPORT = Transport()
 
 
 def over_ssh(key_secret: str | None) -> Transport:
-    def with_users_key(role: RolePlan) -> RolePlan:
-        volume = {"name": "trainjob-ssh-key", "secret": {"secretName": key_secret, "defaultMode": 0o444}}
-        mount = {"name": "trainjob-ssh-key", "mountPath": _USERS_KEY_DIR}
-        patch = {"spec": {"volumes": [volume], "containers": [{"name": TRAINER, "volumeMounts": [mount]}]}}
-        return replace(role, pod_patch=stacked(role.pod_patch, patch))
+    def equip(role: RolePlan) -> RolePlan:
+        volumes, mounts = [], []
+        if key_secret:
+            volumes.append({"name": "trainjob-ssh-key", "secret": {"secretName": key_secret, "defaultMode": 0o444}})
+            mounts.append({"name": "trainjob-ssh-key", "mountPath": _USERS_KEY_DIR})
+        if (role.shape.trainer_patch.get("securityContext") or {}).get("readOnlyRootFilesystem"):
+            mounts.append(scratch_mount("sshd", _SSHD_DIR))
+        patch = {"spec": {"volumes": volumes, "containers": [{"name": TRAINER, "volumeMounts": mounts}]}}
+        return replace(role, pod_patch=stacked(role.pod_patch, patch)) if mounts else role
 
-    if key_secret:
-        return Transport(("mpi-ssh.sh",), with_users_key)
-    return Transport(("mpi-ssh.sh",), secret_files={"ssh-privatekey": _new_key()})
+    return Transport(("mpi-ssh.sh",), equip, {} if key_secret else {"ssh-privatekey": _new_key()})
 
 
 def over_exec(kubectl_image: str | None) -> Transport:

@@ -1,7 +1,7 @@
 """PaddlePaddle: collective training, parameter-server training, and the contract of its early releases."""
 
 from dataclasses import replace
-from typing import Literal
+from typing import ClassVar, Literal
 
 from airflow_provider_trainjobs import pod
 from airflow_provider_trainjobs.frameworks.base import (
@@ -33,6 +33,8 @@ class Paddle(Framework):
     # In legacy mode, how many ports follow from `port`: first the dense, then the sparse.
     dense_ports: Positive = 2
     sparse_ports: Count = 2
+
+    one_process_a_device: ClassVar[bool] = True
 
     def plan(self, spec: JobSpec, site: Site) -> Plan:
         mode = self.mode or ("parameter_server" if _SERVER in spec.roles else "collective")

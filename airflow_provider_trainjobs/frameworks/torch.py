@@ -22,6 +22,7 @@ class Torch(Framework):
     port: Port = 29500
 
     elastic: ClassVar[bool] = True
+    one_process_a_device: ClassVar[bool] = True
 
     def plan(self, spec: JobSpec, site: Site) -> Plan:
         plan = self.group_plan(spec, site)

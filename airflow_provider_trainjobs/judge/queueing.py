@@ -1,9 +1,11 @@
 """Taking turns when a namespace has no room for every job, with no controller to ask.
 
 Each waiting job looks at the same line and decides for itself. The oldest of a shape keeps its pods
-pending; the rest stay suspended, so that no two hold half a group each.
+pending; the rest stay suspended, so that no two hold half a group each. Where an autoscaler adds machines
+for one of them, the others show it their pods too.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 
@@ -12,7 +14,14 @@ from msgspec import Struct
 from airflow_provider_trainjobs.model.diagnosis import KUEUE_SPLITS_ROLES, Diagnosis, Kind
 from airflow_provider_trainjobs.model.identity import digest
 from airflow_provider_trainjobs.model.quantities import amount, readable
-from airflow_provider_trainjobs.model.snapshot import Attempt, PodView, QuotaView, Surroundings
+from airflow_provider_trainjobs.model.snapshot import (
+    NO_SCALE_UP_REASON,
+    SCALE_UP_REASONS,
+    Attempt,
+    PodView,
+    QuotaView,
+    Surroundings,
+)
 
 _YIELD_SECONDS = 20  # to an older job of another shape; long enough for an autoscaler to react first
 _REST_SECONDS = 10
@@ -20,7 +29,9 @@ _CREATION_SECONDS = 3
 _MIN_HOLD_SECONDS = 2  # pods from before and after a hold are told apart by times in whole seconds
 # The job ahead may have nobody watching it any more, so a job tries after this long for each one ahead.
 _TURN_SECONDS = 60
-_AUTOSCALER_EVENTS = ("TriggeredScaleUp", "Nominated")
+_AUTOSCALER_SECONDS = 30  # Cluster Autoscaler looks at pending pods every 10 s.
+_RECENT_SCALE_UP_SECONDS = 600
+_MAX_SIDE_BY_SIDE = 64
 
 
 class Move(Struct, frozen=True):
@@ -39,6 +50,9 @@ def never_fits(needs: Mapping[str, str], quotas: Sequence[QuotaView]) -> Diagnos
 
 def refusal(attempt: Attempt, around: Surroundings | None) -> Diagnosis | None:
     """Why waiting cannot help a job that has been created."""
+    if attempt.leader.runs_elsewhere:
+        summary = "MultiKueue took it, and would copy its Job to another cluster without the objects that it needs."
+        return Diagnosis(Kind.INVALID, summary, remedy="use a queue of this cluster, or connect to the other one.")
     if attempt.leader.kueue_queue and len(attempt.jobs) > 1:
         summary = f"Kueue's queue {attempt.leader.kueue_queue} took it unasked, and cannot admit it whole."
         return Diagnosis(Kind.INVALID, summary, (KUEUE_SPLITS_ROLES,))
@@ -52,15 +66,21 @@ def shortage(needs: Mapping[str, str], quotas: Sequence[QuotaView], share: float
     return None
 
 
-def next_move(attempt: Attempt, around: Surroundings, now: float, waiting_since: float) -> Move:
-    """For a job that is held, or short of room. `waiting_since` restarts while the quota is full."""
+def next_move(attempt: Attempt, around: Surroundings, now: float, waiting_since: float, tried_at: float = 0) -> Move:
+    """For a job that is held, or short of room.
+
+    `waiting_since` restarts while the quota is full. `tried_at` is when the job was last released from a hold.
+    """
     record, leader = attempt.record, attempt.leader
     older = around.line.ahead_of(record.submitted_at, leader.job)
     rivals = around.line.ahead_of(record.submitted_at, leader.job, record.shape)
+    scaled_up_at = around.line.scaled_up_at.get(record.shape, -math.inf)
+    pool_grows = now < scaled_up_at + _RECENT_SCALE_UP_SECONDS and rivals < _MAX_SIDE_BY_SIDE
     if leader.held_until is not None:
         if any(pod.live for pod in attempt.pods) or shortage(record.needs, around.quotas):
             return Move()
-        due = max(leader.held_until, waiting_since + rivals * _TURN_SECONDS)
+        turns = 0 if pool_grows and scaled_up_at > tried_at else rivals
+        due = max(leader.held_until, waiting_since + turns * _TURN_SECONDS)
         return Move(release=True) if now >= due else Move(recheck_at=due)
 
     pods = [pod for pod in attempt.members.values() if pod.live]
@@ -73,6 +93,9 @@ def next_move(attempt: Attempt, around: Surroundings, now: float, waiting_since:
         return Move(hold_until=now + _MIN_HOLD_SECONDS if shortage(record.needs, around.quotas) else rest_until)
     growing = is_growing(pods, around)
     if rivals and not growing:
+        seen_by = (leader.started_at or now) + _AUTOSCALER_SECONDS
+        if pool_grows and now < seen_by and not _autoscalers_last_word(pods, around):
+            return Move(recheck_at=seen_by)
         return Move(hold_until=now + _MIN_HOLD_SECONDS)
     placed = [pod.scheduled_at for pod in pods if pod.scheduled_at]
     if not placed:
@@ -83,10 +106,15 @@ def next_move(attempt: Attempt, around: Surroundings, now: float, waiting_since:
 
 
 def is_growing(pods: Sequence[PodView], around: Surroundings | None) -> bool:
-    uids = {pod.uid for pod in pods}
-    return any(
-        event.reason in _AUTOSCALER_EVENTS and event.about in uids for event in (around.events if around else ())
-    )
+    return _autoscalers_last_word(pods, around) in SCALE_UP_REASONS
+
+
+def _autoscalers_last_word(pods: Sequence[PodView], around: Surroundings | None) -> str:
+    """Within one second, a refusal wins: a job that gets only some of its machines cannot train."""
+    uids, reasons = {pod.uid for pod in pods}, (*SCALE_UP_REASONS, NO_SCALE_UP_REASON)
+    events = (event for event in (around.events if around else ()) if event.about in uids and event.reason in reasons)
+    last = max(events, key=lambda event: (event.at, event.reason == NO_SCALE_UP_REASON), default=None)
+    return last.reason if last else ""
 
 
 def stands_back(attempt: Attempt, around: Surroundings, now: float) -> Move | None:

@@ -17,6 +17,7 @@ from airflow_provider_trainjobs.model.snapshot import Attempt, EventView, PodVie
 PATIENCE_SECONDS = 15
 
 _PULL_REASONS = ("ErrImagePull", "ImagePullBackOff")
+_HELD_BY_OTHER_PODS = re.compile(r"Too many pods|free ports|anti-affinity rules|max volume count")
 _FIX_IMAGE = "check the image's name and tag, and image_pull_secrets."
 _FIX_OBJECT = "create it in the job's namespace, or correct its name."
 
@@ -91,10 +92,12 @@ def obstacles(attempt: Attempt, through: set[int], around: Surroundings | None) 
     for event in sorted(around.events if around else (), key=lambda event: -event.at):
         events[event.about].append(event)
     members = {rank: pod for rank, pod in attempt.members.items() if pod.deleted_at is None and not pod.gone}
+    # The pods of one Job are alike, so one that was placed shows that some machine is large enough.
+    placed_jobs = {attempt.job_of(pod.rank).uid for pod in attempt.pods if pod.scheduled_at}
     absent = [rank for rank in range(attempt.record.nodes) if rank not in members and rank not in through]
     return [
         *_missing_pods(attempt, absent, [event for job in attempt.jobs for event in events[job.uid]], around),
-        *(_held_up(pod, attempt, events[pod.uid]) for rank, pod in members.items() if rank not in through),
+        *(_held_up(pod, attempt, events[pod.uid], placed_jobs) for rank, pod in members.items() if rank not in through),
     ]
 
 
@@ -121,9 +124,9 @@ def _missing_pods(
             yield _Obstacle(rank, f"waiting for the pod to be created. {text}".removesuffix(". "), 3)
 
 
-def _held_up(pod: PodView, attempt: Attempt, events: list[EventView]) -> _Obstacle:
+def _held_up(pod: PodView, attempt: Attempt, events: list[EventView], placed_jobs: set[str]) -> _Obstacle:
     if pod.scheduled_at is None:
-        return _unplaced(pod, attempt)
+        return _unplaced(pod, attempt, attempt.job_of(pod.rank).uid in placed_jobs)
     reason, message = pod.waiting_reason, pod.waiting_message
     if reason in ("InvalidImageName", "ErrImageNeverPull"):
         return _Obstacle(pod.rank, f"{reason}: {message}", 9, False, pod.scheduled_at, _FIX_IMAGE)
@@ -165,7 +168,7 @@ def _give_up_at(pod: PodView, events: list[EventView], is_permanent: Callable[[s
     return min(times, default=pod.scheduled_at or 0) + PATIENCE_SECONDS
 
 
-def _unplaced(pod: PodView, attempt: Attempt) -> _Obstacle:
+def _unplaced(pod: PodView, attempt: Attempt, is_known_to_fit: bool) -> _Obstacle:
     reason, _, preemption = pod.unschedulable.partition(" preemption: ")
     reason = reason.removesuffix(" no new claims to deallocate,")
     if re.search(r'persistentvolumeclaim "[^"]*" not found', reason):
@@ -174,8 +177,12 @@ def _unplaced(pod: PodView, attempt: Attempt) -> _Obstacle:
         return _Obstacle(pod.rank, f"waiting for the gang scheduler. {reason}".removesuffix(". "), 4, for_room=True)
     if not reason:
         return _Obstacle(pod.rank, "waiting for the scheduler", 2)
-    # The scheduler says that preemption is not helpful on a node that would be too small even when empty.
-    too_small_everywhere = re.match(r"0/(\d+) nodes are available: \1 Preemption is not helpful", preemption)
-    if re.search(r"Insufficient|Too many pods|free ports", reason) and not too_small_everywhere:
+    if _HELD_BY_OTHER_PODS.search(reason):
         return _Obstacle(pod.rank, f"waiting for room: {reason}", 4, for_room=True)
+    # Only some versions of the scheduler say this, of a machine that would be too small even when empty.
+    too_small_everywhere = re.match(r"0/(\d+) nodes are available: \1 Preemption is not helpful", preemption)
+    lacks_devices = "cannot allocate all claims" in reason  # Preemption never helps with these.
+    if lacks_devices or ("Insufficient" in reason and not too_small_everywhere):
+        doubt = "" if is_known_to_fit else ", or no machine is large enough"
+        return _Obstacle(pod.rank, f"waiting for room{doubt}: {reason}", 4, for_room=True)
     return _Obstacle(pod.rank, f"no node fits: {reason}", 5)

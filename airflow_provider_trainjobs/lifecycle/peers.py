@@ -11,7 +11,20 @@ class Peers:
         self._backend = backend
         self._told: set[tuple[str, str]] = set()
         self._marked_resumed = ""
+        self._renewed_at = 0.0
         self.introduced = False
+
+    async def keep_waiting(self, attempt: Attempt) -> float | None:
+        """Keeps the gate open while some node has yet to start. Returns when to do that again."""
+        waiting = [pod for pod in attempt.pods if pod.live and pod.at_gate_since and not pod.past_gate]
+        if self.introduced or not waiting:
+            return None
+        interval, now = attempt.record.startup_timeout / 2, self._backend.now()
+        since = max(self._renewed_at, min(pod.at_gate_since or now for pod in waiting))
+        if now >= since + interval:
+            await self._backend.renew_patience(waiting)
+            since = self._renewed_at = now
+        return since + interval
 
     async def introduce(self, attempt: Attempt) -> None:
         self.introduced = False

@@ -16,6 +16,7 @@ class Queueing:
         self._backend = backend
         self._waiting_since: float | None = None
         self._has_waited = False
+        self._tried_at = 0.0
 
     async def move(self, attempt: Attempt, verdict: Verdict, around: Surroundings | None) -> float | None:
         """Returns when to look again, if nothing changes before."""
@@ -35,8 +36,9 @@ class Queueing:
             return None
         if self._waiting_since is None or queueing.shortage(attempt.record.needs, around.quotas):
             self._waiting_since = now
-        move = yielding or queueing.next_move(attempt, around, now, self._waiting_since)
+        move = yielding or queueing.next_move(attempt, around, now, self._waiting_since, self._tried_at)
         if move.release:
+            self._tried_at = now
             return await self._change_all(attempt, backend.resume)
         if move.hold_until is not None:
             self._waiting_since = None

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
 import msgspec
 
@@ -49,10 +50,17 @@ async def submit(backend: Backend, owner: Owner, try_number: int, prepare: Prepa
             return adopted.leader.job
         say("It never started, and cannot be completed from what the task has now, so a new job takes its place.")
         await delete(backend, adopted.leader.job, say, wait=True)
-    objects = render(await prepare(), name, backend.namespace, backend.now())
+    objects = await _rendered(backend, prepare, name)
     await _create(backend, _held_if_crowded(objects, name, around, backend.now()))
     say(f"Submitted training job {backend.namespace}/{name}.")
     return name
+
+
+async def _rendered(backend: Backend, prepare: Prepare, name: str) -> list[Manifest]:
+    submission = await prepare()
+    if submission.spec.network_policy:
+        submission = replace(submission, egress_selectors=await backend.egress_selectors())
+    return render(submission, name, backend.namespace, backend.now())
 
 
 async def _complete(backend: Backend, attempt: Attempt, prepare: Prepare) -> bool:
@@ -61,7 +69,7 @@ async def _complete(backend: Backend, attempt: Attempt, prepare: Prepare) -> boo
     has_run = leader.attempt > 1 or leader.ending or leader.seen.past_gate or any(p.at_gate_since for p in attempt.pods)
     if has_run or await backend.objects(leader):
         return True
-    first, *owned = render(await prepare(), leader.job, backend.namespace, backend.now())
+    first, *owned = await _rendered(backend, prepare, leader.job)
     planned = {(kind, name) for _, kind, name in attempt.record.objects}
     if planned != {(each["kind"], each["metadata"]["name"]) for each in owned}:
         return False

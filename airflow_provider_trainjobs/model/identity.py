@@ -62,5 +62,11 @@ def attempt_name(job: str, attempt: int) -> str:
     return f"{job}-a{attempt}"
 
 
+def job_of_pod(name: str) -> str:
+    """Empty for a pod that is not a job's."""
+    match = re.match(r"(.*-[0-9a-f]{10})-a\d+-", name)
+    return match[1] if match else ""
+
+
 def _slug(text: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")

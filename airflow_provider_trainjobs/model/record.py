@@ -31,6 +31,7 @@ RESERVED_UNTIL = PREFIX + "reserved-until"
 LEADER = PREFIX + "leader"
 PEERS = PREFIX + "peers"
 PEER_PODS = PREFIX + "pods"
+PATIENCE = PREFIX + "patience"  # Each new value starts the gate's time afresh.
 PEERS_DIGEST = PREFIX + "peers-digest"
 STACKS_REQUEST = PREFIX + "stacks"
 

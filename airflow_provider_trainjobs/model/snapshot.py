@@ -2,13 +2,17 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from airflow_provider_trainjobs.model.diagnosis import Kind, Trouble
 from airflow_provider_trainjobs.model.record import Ending, Record, Seen, ranks_in
+
+# The reasons of Cluster Autoscaler's and Karpenter's events about a pod.
+SCALE_UP_REASONS = ("TriggeredScaleUp", "Nominated")
+NO_SCALE_UP_REASON = "NotTriggerScaleUp"
 
 
 class Exit(Struct, frozen=True):
@@ -84,6 +88,7 @@ class JobView(Struct, frozen=True, kw_only=True):
     completed_indexes: str = ""
     failure: str = ""
     kueue_queue: str = ""
+    runs_elsewhere: bool = False  # MultiKueue would copy it to another cluster.
     waiting: bool = False
     record: Record | None = None
     try_number: int = 0
@@ -117,6 +122,7 @@ class EventView(Struct, frozen=True):
     message: str
     first_at: float
     at: float
+    about_name: str = ""
 
 
 class QuotaView(Struct, frozen=True):
@@ -129,7 +135,8 @@ class QuotaView(Struct, frozen=True):
 class Line:
     """The namespace's jobs that wait for room, oldest first."""
 
-    def __init__(self, jobs: Iterable[JobView] = ()) -> None:
+    def __init__(self, jobs: Iterable[JobView] = (), scale_ups: Mapping[str, float] | None = None) -> None:
+        """`scale_ups` says by a job's name when an autoscaler last reported that it adds a machine for it."""
         in_line = [job for job in jobs if job.waiting and not job.deleting]
         self.reserved_until = max((job.reserved_until for job in in_line), default=0)
         waiting = [(job.record, job.job) for job in in_line if job.record and not job.ending]
@@ -137,6 +144,10 @@ class Line:
         for at, name, shape in sorted((record.submitted_at, name, record.shape) for record, name in waiting):
             for key in (shape, None):
                 self._by_shape.setdefault(key, []).append((at, name))
+        self.scaled_up_at = {
+            shape: max((scale_ups or {}).get(name, -math.inf) for _, name in each)
+            for shape, each in self._by_shape.items()
+        }
 
     def ahead_of(self, submitted_at: float, job: str, shape: str | None = None) -> int:
         return bisect_left(self._by_shape.get(shape, []), (submitted_at, job))

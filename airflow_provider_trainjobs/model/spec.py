@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, InstanceOf, ValidationError, field_validator, model_validator
 
 from airflow_provider_trainjobs.model import fields as f
+from airflow_provider_trainjobs.model.accelerators import count_accelerators, without_accelerator_placement
 from airflow_provider_trainjobs.model.merging import layered
 from airflow_provider_trainjobs.model.metric_patterns import MetricPatterns
 from airflow_provider_trainjobs.model.quantities import amount, readable
@@ -119,12 +120,15 @@ class PodShape(Frozen):
 
     @property
     def gpus(self) -> int:
-        return int(amount(self.limits.get(self.gpu_resource) or 0))
+        return count_accelerators(self.limits, self.gpu_resource)
+
+    @property
+    def has_claims(self) -> bool:
+        return bool((self.trainer_patch.get("resources") or {}).get("claims"))
 
     @property
     def asks_for_devices(self) -> bool:
-        claims = (self.trainer_patch.get("resources") or {}).get("claims")
-        return bool(claims) or any("/" in name and amount(value or 0) for name, value in self.limits.items())
+        return self.has_claims or any("/" in name and amount(value or 0) for name, value in self.limits.items())
 
     @property
     def slots(self) -> int:
@@ -248,6 +252,9 @@ class JobSpec(PodShape):
                 inherited["pod_patch"] = _without_resources(self.pod_patch)
         spec = self.roles.get(role, RoleSpec())
         own = {name: getattr(spec, name) for name in spec.model_fields_set & PodShape.model_fields.keys()}
+        # A job that asks for no device may be on such machines for another reason.
+        if not accelerators and self.asks_for_devices and not spec.asks_for_devices:
+            inherited = without_accelerator_placement(inherited)
         if "command" in own:
             inherited["args"] = ()
         return PodShape.model_construct(**layered(inherited, own))

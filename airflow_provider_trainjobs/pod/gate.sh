@@ -2,7 +2,7 @@
 # Learns every node's address: from the annotation that the watcher writes, or from DNS, whichever is first.
 # The annotation is immune to cached denials; DNS works with nobody watching.
 
-tj_dns_settle_seconds=0
+tj_dns_settle_seconds=0 tj_patience=''
 
 tj_nap() { sleep "$1" 2>/dev/null || sleep 1; }
 
@@ -64,19 +64,32 @@ tj_name_the_missing() {
   tj_give_up gate "gave up after $tj_gate_seconds s of waiting for ${tj_missing:-Airflow to introduce the nodes}"
 }
 
+tj_start_timer() {
+  sleep $((tj_gate_seconds + tj_dns_settle_seconds)) &
+  tj_timer=$!
+}
+
+# A watcher renews the annotation for as long as its own clock runs. The gate's is for when there is no watcher.
+tj_time_is_up() {
+  tj_renewed=$(cat "$TRAINJOB_DIR/peers/patience" 2>/dev/null)
+  [ "$tj_renewed" != "$tj_patience" ] || tj_name_the_missing
+  tj_patience=$tj_renewed
+  tj_start_timer
+}
+
 tj_gate() {
   tj_find_domain
   if [ "$tj_nodes$tj_use_dns" = 11 ]; then
     tj_peers=$TRAINJOB_POD_IP
   elif ! tj_read_peers; then
-    sleep $((tj_gate_seconds + tj_dns_settle_seconds)) &
-    tj_timer=$! tj_resolver=
+    tj_start_timer
+    tj_resolver=
     if [ "$tj_use_dns" = 1 ]; then
       tj_ask_dns &
       tj_resolver=$!
     fi
     until tj_read_peers; do
-      kill -0 $tj_timer 2>/dev/null || tj_name_the_missing
+      kill -0 $tj_timer 2>/dev/null || tj_time_is_up
       tj_nap "$tj_poll_seconds"
     done
     # shellcheck disable=SC2086

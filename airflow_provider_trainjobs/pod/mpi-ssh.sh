@@ -63,16 +63,22 @@ ClientAliveInterval 30
 ClientAliveCountMax 12
 ForceCommand /bin/sh $tj_config/mpi-session.sh
 END
-  [ "$(id -u)" != 0 ] || mkdir -p /run/sshd /var/run/sshd
+  [ "$(id -u)" != 0 ] || { mkdir -p /run/sshd /var/run/sshd && chmod 755 /run/sshd; } 2>/dev/null
   : >"$tj_mpi/sshd.log"
   "$(tj_find_program sshd)" -D -e -f "$tj_mpi/sshd_config" 2>>"$tj_mpi/sshd.log" &
   tj_sshd=$!
   until grep -q 'Server listening' "$tj_mpi/sshd.log"; do
-    kill -0 $tj_sshd 2>/dev/null || tj_blame_sshd "sshd did not start on port $TRAINJOB_MPI_PORT" "Choose another port"
+    kill -0 $tj_sshd 2>/dev/null || tj_explain_no_sshd
     tj_nap 0.05
   done
   # Only this node can see why its sshd refuses a login.
   tj_ask "$TRAINJOB_POD_IP" '' true </dev/null || tj_blame_sshd "sshd lets nobody log in" "Set user_id"
+}
+
+tj_explain_no_sshd() {
+  ! grep -qi 'cannot bind' "$tj_mpi/sshd.log" ||
+    tj_blame_sshd "sshd did not start on port $TRAINJOB_MPI_PORT" "Choose another port"
+  tj_blame_sshd "sshd did not start" "Set user_id, as sshd needs less for a user other than root"
 }
 
 tj_blame_sshd() {

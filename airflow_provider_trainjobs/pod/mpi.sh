@@ -20,10 +20,16 @@ tj_ask() { tj_remote "$1" "$2" "trainjob:$3"; }
 tj_before_gate() {
   mkdir -m 700 "$tj_mpi"
   mkdir -p "$tj_mpi/bin" "$tj_mpi/signalled" "$tj_mpi/greetings" "$tj_scratch/mpi-hosts"
+  # Open MPI keeps its sockets in a temporary folder, which a read-only root lacks.
+  [ -w "${TMPDIR:-/tmp}" ] || { export TMPDIR="$tj_scratch/tmp" && mkdir -p "$TMPDIR"; }
   tj_check_transport
 }
 
 tj_before_command() {
+  case $TRAINJOB_MPI_IMPLEMENTATION/$tj_peers in
+    openmpi/*) ;;
+    *:*) tj_give_up setup "MPICH's and Intel MPI's hostfile cannot hold IPv6 addresses. Use Open MPI, or IPv4 for pods." ;;
+  esac
   tj_write_hostfiles
   for tj_file in "$tj_config"/mpi-bin-*.sh; do
     tj_name=${tj_file##*/mpi-bin-}

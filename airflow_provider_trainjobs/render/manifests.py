@@ -1,7 +1,7 @@
 """The objects of a job's first attempt. The first is the Job that will own the rest."""
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +19,7 @@ from airflow_provider_trainjobs.render.avoidance import avoiding
 from airflow_provider_trainjobs.render.config import config_content
 from airflow_provider_trainjobs.render.job_patches import deadline_patch, with_jobs_patched
 from airflow_provider_trainjobs.render.layout import Group, Layout, is_wrapped, lay_out
+from airflow_provider_trainjobs.render.network import network
 from airflow_provider_trainjobs.render.next_attempt import remember
 from airflow_provider_trainjobs.render.pod import pod_template
 from airflow_provider_trainjobs.render.pre_stop import sees_stops
@@ -40,6 +41,7 @@ class Submission:
     deadline: float | None = None
     secret_values: Mapping[str, str] = field(default_factory=dict, repr=False)  # by variable name
     avoided: tuple[str, ...] = ()  # Machines that failed in the task's earlier tries.
+    egress_selectors: Sequence[Manifest] = ()  # Of the namespace's own NetworkPolicies.
 
 
 def render(submission: Submission, name: str, namespace: str, now: float) -> list[Manifest]:
@@ -58,7 +60,7 @@ def render(submission: Submission, name: str, namespace: str, now: float) -> lis
         raise invalid(f"pod_patch: is not a valid pod template ({type(error).__name__}: {error})") from None
     owned = [
         *jobs[1:],
-        *_network(spec, layout),
+        *network(spec, layout, jobs, submission.egress_selectors),
         *_disruption_budget(spec, plan, layout),
         *_exec_access(plan, layout, namespace),
         *scheduling.pod_groups(spec, plan.min_nodes or plan.nodes, needs),
@@ -150,19 +152,6 @@ def _success_rules(plan: Plan, group: Group) -> dict[str, Any]:
         return {}
     indexes = ",".join(f"{first}-{first + count - 1}" if count > 1 else str(first) for first, count in deciding)
     return {"successPolicy": {"rules": [{"succeededIndexes": indexes}]}}
-
-
-def _network(spec: JobSpec, layout: Layout) -> list[Manifest]:
-    selector = {identity.ATTEMPT_LABEL: layout.attempt}
-    service = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": selector}
-    objects = [{"apiVersion": "v1", "kind": "Service", "spec": service}]
-    if spec.network_policy:
-        ingress: list[Manifest] = [{"from": [{"podSelector": {"matchLabels": selector}}]}]
-        if spec.open_ports:
-            ingress.append({"ports": [{"port": port, "protocol": "TCP"} for port in spec.open_ports]})
-        policy = {"podSelector": {"matchLabels": selector}, "policyTypes": ["Ingress"], "ingress": ingress}
-        objects.append({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "spec": policy})
-    return objects
 
 
 def _disruption_budget(spec: JobSpec, plan: Plan, layout: Layout) -> list[Manifest]:

@@ -72,7 +72,7 @@ def _fresh_job(job: Manifest, leader: JobView, restarts: int) -> Manifest:
             },
             "spec": {
                 "selector": None,
-                "parallelism": job["spec"]["completions"],
+                "parallelism": job["spec"]["completions"],  # Release 0.1.0 set it to 0 to halt a Job.
                 "suspend": bool(leader.kueue_queue),
                 "template": {"metadata": {"annotations": {ATTEMPT_NUMBER: str(leader.attempt + 1)}}},
             },

@@ -83,7 +83,12 @@ def _command(group: Group) -> dict[str, Any]:
 
 
 def _storage(spec: JobSpec, plan: Plan, layout: Layout, group: Group) -> dict[str, Any]:
-    peers = {"addresses": record.PEERS, "pods": record.PEER_PODS, "stacks": record.STACKS_REQUEST}
+    peers = {
+        "addresses": record.PEERS,
+        "pods": record.PEER_PODS,
+        "stacks": record.STACKS_REQUEST,
+        "patience": record.PATIENCE,
+    }
     volumes: dict[str, dict[str, Any]] = {
         "config": {"configMap": {"name": layout.attempt, "defaultMode": 0o555}},
         "scratch": {"emptyDir": {}},

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from airflow_provider_trainjobs import frameworks
 from airflow_provider_trainjobs.model.diagnosis import Problem, invalid
 from airflow_provider_trainjobs.model.fields import MAX_NODES
-from airflow_provider_trainjobs.model.plan import Plan, Site
+from airflow_provider_trainjobs.model.plan import Plan, RolePlan, Site
 from airflow_provider_trainjobs.model.spec import JobSpec, problems_of
 from airflow_provider_trainjobs.render.preparation import with_preparation
 
@@ -37,11 +37,19 @@ def plan_job(arguments: Mapping[str, Any], site: Site) -> tuple[JobSpec, Plan]:
     try:
         plan = with_preparation(framework.plan(spec, site), spec, site)
         problems += _plan_problems(spec, plan, site)
+        if framework.one_process_a_device and any(map(_has_uncounted_devices, plan.roles)):
+            problems.append(
+                "procs_per_node: is required, because a resource claim does not tell how many devices a pod gets"
+            )
     except ValueError as error:  # a quantity inside pod_patch
         problems.append(f"pod_patch: {error}")
     if problems:
         raise invalid(*problems)
     return spec, plan
+
+
+def _has_uncounted_devices(role: RolePlan) -> bool:
+    return bool(role.slots) and role.shape.has_claims and not (role.shape.procs_per_node or role.shape.gpus)
 
 
 def _plan_problems(spec: JobSpec, plan: Plan, site: Site) -> Iterator[str]:

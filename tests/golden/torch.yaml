@@ -172,6 +172,9 @@ spec:
           - fieldRef:
               fieldPath: metadata.annotations['trainjobs/stacks']
             path: stacks
+          - fieldRef:
+              fieldPath: metadata.annotations['trainjobs/patience']
+            path: patience
         name: trainjob-peers
       - emptyDir:
           medium: Memory

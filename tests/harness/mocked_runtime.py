@@ -58,6 +58,9 @@ class StoredJobs:
             return Snapshot([self.jobs[name][1]] if name in self.jobs else [])
         return Snapshot([view for own, view in self.jobs.values() if labels.items() <= own.items()])
 
+    async def egress_selectors(self):
+        return []
+
     async def surroundings(self):
         return Surroundings(Line())
 

@@ -111,9 +111,9 @@ def owner_uids(stored):
 def matches(stored, selector):
     labels = stored["metadata"].get("labels", {})
     for term in filter(None, selector.split(",")):
-        key, equals, value = term.partition("=")
-        if "!" in term or "(" in term:
+        key, equals, value = term.removeprefix("!").partition("=")
+        if "!" in key or "(" in term:
             raise NotImplementedError(f"the label selector {term}")
-        if key not in labels or (equals and labels[key] != value):
+        if (key in labels and not (equals and labels[key] != value)) == term.startswith("!"):
             return False
     return True

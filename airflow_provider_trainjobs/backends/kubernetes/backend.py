@@ -80,6 +80,16 @@ class KubernetesBackend(Backend):
                 raise
         return Surroundings(Line(waiting), quotas)
 
+    async def egress_selectors(self) -> list[Manifest]:
+        path, not_ours = self._path(resources.NETWORK_POLICY), f"!{identity.JOB_LABEL}"
+        try:
+            policies, _ = await resources.list_all(self._api, path, not_ours, lambda policy: policy.spec)
+        except Trouble as trouble:
+            if trouble.kind is not Kind.FORBIDDEN:
+                raise
+            return []
+        return [policy.pod_selector for policy in policies if "Egress" in policy.policy_types]
+
     @asynccontextmanager
     async def watch(self, job: str) -> AsyncIterator[Feed]:
         key = (self.namespace, "" if self._shared else job)
@@ -122,6 +132,9 @@ class KubernetesBackend(Backend):
 
     async def request_stacks(self, pods: Sequence[PodView], request: int) -> None:
         await self._annotate(pods, {record.STACKS_REQUEST: str(request)})
+
+    async def renew_patience(self, pods: Sequence[PodView]) -> None:
+        await self._annotate(pods, {record.PATIENCE: f"{self.now():.3f}"})
 
     async def _annotate(self, pods: Sequence[PodView], annotations: Mapping[str, str]) -> None:
         patch = {"metadata": {"annotations": annotations}}

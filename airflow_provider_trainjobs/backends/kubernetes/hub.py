@@ -15,7 +15,15 @@ from airflow_provider_trainjobs.backends.kubernetes.api import Api
 from airflow_provider_trainjobs.backends.kubernetes.informer import Informer
 from airflow_provider_trainjobs.model import identity
 from airflow_provider_trainjobs.model.diagnosis import Kind
-from airflow_provider_trainjobs.model.snapshot import EventView, JobView, Line, PodView, Snapshot, Surroundings
+from airflow_provider_trainjobs.model.snapshot import (
+    SCALE_UP_REASONS,
+    EventView,
+    JobView,
+    Line,
+    PodView,
+    Snapshot,
+    Surroundings,
+)
 
 _WAKE_BATCH = 25
 _SLOW_LIST_SECONDS = 10
@@ -34,6 +42,7 @@ class Hub:
         ]
         self.optional: dict[str, Informer[Any]] = {}
         self._line: Line | None = None
+        self._scale_ups: dict[str, EventView] = {}
         self._job_by_uid: dict[str, str] = {}
         self._to_wake: dict[HubFeed, None] = {}
         self._waker: asyncio.Task[None] | None = None
@@ -51,7 +60,7 @@ class Hub:
         }
         if not all(informer.synced or informer.refusal for informer in self.optional.values()):
             return None
-        self._line = self._line or Line(self.optional["line"].items.values())
+        self._line = self._line or Line(self.optional["line"].items.values(), self._scaled_up_at())
         events = [event for uid in uids for event in self.events.get(uid, {}).values()]
         return Surroundings(self._line, list(self.optional["quotas"].items.values()), events)
 
@@ -79,6 +88,16 @@ class Hub:
     def _on_event(self, event: EventView, gone: bool) -> None:
         _file(self.events, event.about, event, gone)
         self._wake(self._job_by_uid.get(event.about, ""))
+        if event.reason in SCALE_UP_REASONS:
+            self._scale_ups[event.uid] = event
+            if gone:
+                del self._scale_ups[event.uid]
+            self._on_room(event, gone)
+
+    def _scaled_up_at(self) -> dict[str, float]:
+        """By name, because a task that waits by itself does not watch other jobs' pods."""
+        events = sorted(self._scale_ups.values(), key=lambda event: event.at)
+        return {identity.job_of_pod(event.about_name): event.at for event in events}
 
     def _on_room(self, _view: object, _gone: bool) -> None:
         self._line = None

@@ -14,6 +14,7 @@ EVENT = ("v1", "Event")
 QUOTA = ("v1", "ResourceQuota")
 SECRET = ("v1", "Secret")
 CONFIG_MAP = ("v1", "ConfigMap")
+NETWORK_POLICY = ("networking.k8s.io/v1", "NetworkPolicy")
 ROLE = ("rbac.authorization.k8s.io/v1", "Role")
 METADATA_ONLY = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1"
 _PAGE_SIZE = 250  # small enough to decode without holding up the event loop
