@@ -7,7 +7,7 @@ tj_request='' tj_request_seconds=0
 # Makes one line of a stack: "|FILE:LINE:FUNCTION" for each frame, innermost first, with @ before a library's file.
 tj_join_frames() {
   sed -nE 's#File ".*/(site|dist)-packages/#File "@#; s#File ".*/lib(64)?/python[0-9.]+/#File "@#; s#File "<frozen #File "@<#
-    s#File ".*/scratch/python/trainjob_#File "@trainjob_#
+    s#File ".*/scratch/python/trainjob_#File "@trainjob_#; s#File ".*/scratch/requirements/packages/#File "@#
     s#^ *File "(.*)", line ([0-9]+),? in (.*)#|\1:\2:\3#p' | tr -d '\n' | cut -c 1-3500
 }
 

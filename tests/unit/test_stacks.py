@@ -1,7 +1,10 @@
 """From the pods' samples to a sentence, and when to take them."""
 
+import subprocess
+
 import pytest
 
+from airflow_provider_trainjobs import pod
 from airflow_provider_trainjobs.judge import silence, stacks
 from airflow_provider_trainjobs.model.history import Pace
 
@@ -118,3 +121,18 @@ def test_a_day_of_silence_costs_few_looks():
         looks.append(silence.look_due_at(pace, 0, looks[-1], 2) + 5)
     assert sum(at < 600 for at in looks[1:]) == 5
     assert len(looks) < 160
+
+
+@pytest.mark.parametrize(
+    ("path", "shown"),
+    [
+        ("/opt/venv/lib/python3.11/site-packages/torch/a.py", "@torch/a.py"),
+        ("/trainjob/scratch/requirements/packages/torch/a.py", "@torch/a.py"),
+        ("/trainjob/scratch/python/trainjob_curves.py", "@trainjob_curves.py"),
+        ("/src/packages/train.py", "/src/packages/train.py"),
+    ],
+)
+def test_the_pod_marks_the_files_of_libraries(path, shown):
+    script = pod.scripts("stacks.sh")["stacks.sh"] + "tj_join_frames"
+    joined = subprocess.check_output(["sh", "-c", script], input=f'  File "{path}", line 3 in step\n', text=True)
+    assert joined.strip() == f"|{shown}:3:step"
