@@ -14,6 +14,7 @@ from airflow_provider_trainjobs.backends.base import Backend
 from airflow_provider_trainjobs.model.diagnosis import Diagnosis, Trouble
 from airflow_provider_trainjobs.model.record import secret_key
 from airflow_provider_trainjobs.model.snapshot import Attempt
+from airflow_provider_trainjobs.pod.url_secrets import stretches_of, tokens_in
 
 LookUp = Callable[[Mapping[str, str]], Awaitable[str | None]]
 
@@ -28,7 +29,9 @@ class Mask:
     is_guess = False  # The values are those that Airflow has now, and the pods may hold older ones.
 
     def __init__(self, secrets: Iterable[str] = (), *, also_in_text: Iterable[str] = ()) -> None:
-        forms = _forms(secrets)
+        secrets = list(secrets)
+        forms = _forms([*secrets, *tokens_in(secrets)])
+        also_in_text = [*also_in_text, *stretches_of(secrets)]
         self._in_results, self._in_text = _pattern(forms), _pattern(forms | _forms(also_in_text))
         self._numbers = {float(form) for form in forms if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", form)}
 

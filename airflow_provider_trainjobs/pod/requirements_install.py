@@ -17,9 +17,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from airflow_provider_trainjobs.pod import requirements_installers as installers
     from airflow_provider_trainjobs.pod.requirements_overlay import Overlay
+    from airflow_provider_trainjobs.pod.url_secrets import hider
 else:
     import requirements_installers as installers
     from requirements_overlay import Overlay
+    from url_secrets import hider
 
 
 class InstallError(Exception):
@@ -39,7 +41,7 @@ def install(folder: Path, seconds: int) -> None:
     file = _write_files(order, folder, for_uv=bool(uv))
     command = installers.command(uv, overlay.python, file, text, temporary, os.environ)
     env = installers.environment(os.environ, text, temporary, for_uv=bool(uv))
-    hide = installers.hider([text, *env.values()], (env.get(secret, "") for secret in order["secrets"]))
+    hide = hider([text, *env.values()], (env.get(secret, "") for secret in order["secrets"]))
     with overlay.stand_ins() if uv else contextlib.nullcontext():
         code, output = _run(command, env, hide, seconds)
     if code == -signal.SIGKILL:

@@ -8,9 +8,8 @@ import re
 import shutil
 import sys
 import sysconfig
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from urllib.parse import unquote
 
 # pip's name for a setting, then uv's names.
 _SAME_SETTINGS = (
@@ -31,7 +30,6 @@ _IGNORED_BY_UV = re.compile(r"^\s*(--pre(?!\S)|--trusted-host[= \t]+[^\s#]+)", r
 _EDITABLE_REPOSITORY = re.compile(r"^[ \t]*(-e|--editable)[= \t]*(?=git\+)", re.MULTILINE)
 _EXTRA_INDEX_OPTION = re.compile(r"^\s*--extra-index-url", re.MULTILINE)
 _INDEX_OPTION = re.compile(r"^\s*(-i|--index-url)", re.MULTILINE)
-_URL_LOGIN = re.compile(r"(?<=://)[^/\s]+(?=@)")
 _ERROR_BEGINS = re.compile(r"\s*(ERROR:|error:|\u00d7)")
 _NOISE = re.compile(
     r"\s*(\[notice\]|WARNING: Retrying|note: This error originates|$)|.*(No available output|See above for)"
@@ -111,20 +109,6 @@ def environment(given: Mapping[str, str], text: str, temporary: Path, *, for_uv:
     env.setdefault("UV_CACHE_DIR" if for_uv else "PIP_CACHE_DIR", str(temporary / "cache"))
     env["PIP_LOG"] = str(temporary / _BUILDS_LOG)
     return {**env, "TMPDIR": str(temporary), "NO_COLOR": "1", "UV_NO_WRAP": "1", "GIT_TERMINAL_PROMPT": "0"}
-
-
-def hider(texts: Iterable[str], secrets: Iterable[str]) -> Callable[[str], str]:
-    """Airflow hides only what it knows, which is not a value from a Secret of the cluster, or a part of a URL."""
-    passwords = [login.partition(":")[2] or login for text in texts for login in _URL_LOGIN.findall(text)]
-    forms = {form for secret in (*secrets, *passwords) for form in (secret, unquote(secret)) if len(form) >= 4}
-
-    def hide(line: str) -> str:
-        line = _URL_LOGIN.sub("***", line)
-        for form in sorted(forms, key=len, reverse=True):
-            line = line.replace(form, "***")
-        return line
-
-    return hide
 
 
 def failed_build(output: Sequence[str], temporary: Path) -> list[str]:

@@ -18,6 +18,7 @@ _INSTALL_SCRIPTS = (
     "requirements_overlay.py",
     "requirements_startup.py",
     "requirements_versions.py",
+    "url_secrets.py",
 )
 _FIRST_PORT = 21000
 

@@ -13,6 +13,7 @@ from airflow_provider_trainjobs.lifecycle.masking import Mask, mask_for
 from airflow_provider_trainjobs.model.diagnosis import Diagnosis, Kind, Trouble
 from airflow_provider_trainjobs.model.history import State
 from airflow_provider_trainjobs.model.record import Ending, secret_key
+from airflow_provider_trainjobs.pod.url_secrets import hider
 from tests.harness.snapshots import job, snapshot, training
 
 SECRET = "hunter2-token"
@@ -124,3 +125,32 @@ def test_nothing_that_a_watcher_reports_shows_the_secret(mocker, name):
 def test_the_tasks_error_and_the_history_get_the_same_masked_diagnosis(mocker):
     _, history, returned = kept(mocker, REPORTS["a failure"])
     assert returned == history.diagnosis == history.attempts[0].diagnosis == Mask([SECRET]).diagnosis(QUOTING)
+
+
+@pytest.mark.parametrize("hiding", [lambda url: Mask([url]).text, lambda url: hider([], [url])], ids=["task", "pod"])
+@pytest.mark.parametrize(
+    ("url", "text", "shown"),
+    [
+        (
+            "http://host/TOKEN/org/simple/",
+            "403 for http://host/TOKEN/org/files/a.whl",
+            "403 for http://***/files/a.whl",
+        ),
+        ("http://host/org/word/simple/", "http://host/org/word/a.whl", "http://***/a.whl"),
+        ("http://host/word/org/simple/", "Retrying /word/org/simple/a/", "Retrying ***/a/"),
+        ("https://host/x7Kq92LmZp/simple", "https://cdn/x7Kq92LmZp/a.whl", "https://cdn/***/a.whl"),
+        ("https://host/simple?key=word&sig=a8%2Fk29Zq1", "a.whl?key=word a8/k29Zq1", "a.whl?*** ***"),
+        ("https://a/simple https://b/x7Kq92LmZp/simple", "got x7Kq92LmZp", "got ***"),
+        ("https://me:x7Kq92LmZp@host/simple", "got x7Kq92LmZp", "got ***"),
+        ("https://host/my-packages/cu121/12345678/simple/", "a simple my-packages cu121 12345678 /simple/", None),
+        ("s3://bucket/x7Kq92LmZp/data", "s3://bucket/x7Kq92LmZp/model", None),
+        ("http://[broken/simple", "simple", None),
+    ],
+)
+def test_the_parts_of_a_secret_url(hiding, url, text, shown):
+    assert hiding(url)(text) == (shown or text)
+
+
+def test_a_result_loses_a_urls_token_and_keeps_its_words():
+    mask = Mask(["https://host/models/x7Kq92LmZp"])
+    assert mask.result(["https://host/models/best.pt", "x7Kq92LmZp"]) == ["https://host/models/best.pt", "***"]
