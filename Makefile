@@ -61,8 +61,10 @@ all-tests: install browser
 test:
 	tests/cluster/with-cluster $(MAKE) --no-print-directory install check e2e
 
+# The tests of what runs in a pod also run on the oldest Python that an image may have, in a conda environment.
 test-all:
-	tests/cluster/with-cluster $(MAKE) --no-print-directory install lint all-tests
+	TRAINJOBS_TEST_PYTHONS=$${TRAINJOBS_TEST_PYTHONS:-$$(tests/cluster/framework-env python38)/bin/python} && \
+	  export TRAINJOBS_TEST_PYTHONS && tests/cluster/with-cluster $(MAKE) --no-print-directory install lint all-tests
 
 bench: install
 	tests/cluster/with-cluster $(BIN)/python -m tests.bench
