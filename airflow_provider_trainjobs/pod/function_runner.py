@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib
+import importlib.util
 import json
 import linecache
 import os
@@ -53,13 +53,17 @@ def _load() -> tuple[Any, Any, Any]:
     setattr(module, sources.ANNOTATE, sources.annotate)
     for part in call["parts"]:
         if "value" in part:
-            setattr(module, part["name"], decode(part["value"]))
+            *owners, attribute = part["name"].split(".")
+            setattr(functools.reduce(getattr, owners, module), attribute, decode(part["value"]))
             continue
         defaults = part.get("defaults", {})
-        vars(module).update({sources.DEFAULT_PREFIX + name: decode(value) for name, value in defaults.items()})
+        vars(module).update({sources.default_name(key): decode(value) for key, value in defaults.items()})
         is_the_task = part.get("name") == call["name"]
         tree = sources.stand_alone(_parse(part, call, sources), is_the_task=is_the_task, sent_defaults=defaults)
         exec(compile(tree, call["path"], "exec", call["flags"], dont_inherit=True), vars(module))
+    for package, complaint in call["doubtful_imports"].items():
+        if package not in sys.modules and not importlib.util.find_spec(package):
+            sys.exit(f"{call['path']}, {complaint}.")
     return call, values, decode
 
 

@@ -55,7 +55,7 @@ def account_for(outcome: Outcome, ti: Any, say: Callable[[str], None]) -> None:
 
 
 def result_of(
-    outcome: Outcome, job: JobReference, say: Callable[[str], None], *, expected: bool, task: Any = None
+    outcome: Outcome, job: JobReference, say: Callable[[str], None], *, expected: bool, task: Any = None, ti: Any = None
 ) -> Any:
     """Raises the outcome's error. `expected` says whether anything suggests that the job writes a result."""
     if outcome.diagnosis:
@@ -67,8 +67,9 @@ def result_of(
         if (finite := without_non_finite(result)) != result:
             say("The return value holds NaN or an infinity, which XCom cannot. None stands in its place.")
         try:
-            return return_value(finite, getattr(task, "python_callable", None), task)
+            return return_value(finite, getattr(task, "python_callable", None), task, ti)
         except Problem as problem:
+            say(f"The whole result: {outcome.result_json}")
             raise error_for(problem.diagnosis, job) from None
     if outcome.result_unread and expected:
         lost = bad_result("was lost: node 0's pod was removed before it was read", "keep a copy in storage.")

@@ -36,7 +36,9 @@ class SensorRun(Interruptible):
         if self._sensor.goal is Goal.READY and not outcome.diagnosis:
             return None
         expected = outcome.result_unread and conclusion.is_read_downstream(self._sensor)
-        return conclusion.result_of(outcome, self._job, self._reporter.say, expected=expected, task=self._sensor)
+        return conclusion.result_of(
+            outcome, self._job, self._reporter.say, expected=expected, task=self._sensor, ti=self._ti
+        )
 
     async def _wait(self) -> Outcome | None:
         with suppress(TimeoutError):

@@ -178,7 +178,7 @@ class TaskRun:
         if self._goal is not Goal.FINISHED and not outcome.diagnosis:
             return job.as_dict()
         expected = outcome.result_unread and (self._mentions_result() or is_read_downstream(self._operator))
-        return result_of(outcome, job, self._say, expected=expected, task=self._operator)
+        return result_of(outcome, job, self._say, expected=expected, task=self._operator, ti=self._ti)
 
     def _mentions_result(self) -> bool:
         with suppress(Exception):  # The job has run, so a file that has changed since must not fail the task.

@@ -1,4 +1,4 @@
-"""Adds the Training tab to Airflow's UI, and the clear-up to the triggerer's start."""
+"""Adds the Training tab to Airflow's UI, the clear-up to the triggerer's start, and functions' types to XCom."""
 
 from functools import cache
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 from airflow.sdk.plugins_manager import AirflowPlugin
 
 from airflow_provider_trainjobs.runtime import triggerer_start
+from airflow_provider_trainjobs.runtime.typed_value import allow_in_xcom
 from airflow_provider_trainjobs.ui.link import TAB_ROUTE
 
 
@@ -28,6 +29,7 @@ class TrainJobsPlugin(AirflowPlugin):
 
     def __init__(self) -> None:
         super().__init__()
+        allow_in_xcom()  # Every task loads the plugins, whichever DAG it is of.
         self.listeners = [triggerer_start]
         self.fastapi_apps = [{"name": "Training jobs", "app": LazyApp(), "url_prefix": "/trainjobs"}]
         self.external_views = [

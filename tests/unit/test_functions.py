@@ -10,6 +10,7 @@ import math
 import os.path as paths
 import random
 import re
+import subprocess
 import sys
 import threading
 import typing
@@ -17,18 +18,25 @@ import uuid
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from pathlib import Path
+from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
+import msgspec
 import pendulum
 import pydantic
 import pytest
 from airflow.sdk import Variable
+from airflow.sdk.bases.xcom import BaseXCom
+from airflow.sdk.definitions.mappedoperator import is_mappable_value
 
 from airflow_provider_trainjobs.arguments.functions.launch import calling
 from airflow_provider_trainjobs.arguments.functions.packing import function_files
 from airflow_provider_trainjobs.model.diagnosis import Problem
 from airflow_provider_trainjobs.pod.function_values import TAG
+from airflow_provider_trainjobs.runtime.conclusion import result_of
 from airflow_provider_trainjobs.runtime.return_value import return_value
+from airflow_provider_trainjobs.runtime.typed_value import TypedValue
+from airflow_provider_trainjobs.ui.plugin import TrainJobsPlugin
 from tests.harness.functions import PYTHONS, run_as_a_pod
 from tests.harness.waiting import wait_until
 
@@ -40,11 +48,25 @@ def run(tmp_path):
     return functools.partial(run_as_a_pod, tmp_path)
 
 
+def through_xcom(value):
+    """The supervisor's channel is MessagePack, and the database holds JSON."""
+    sent = msgspec.msgpack.decode(msgspec.msgpack.encode(BaseXCom.serialize_value(value)))
+    return BaseXCom.deserialize_value(SimpleNamespace(value=json.loads(json.dumps(sent, allow_nan=False))))
+
+
+def returned(text, function):
+    task = SimpleNamespace(do_xcom_push=True, multiple_outputs=False)
+    return return_value(json.loads(text), function, task)
+
+
 @pytest.fixture
 def call(run, mocker):
-    """There and back. Airflow's XCom, which takes fewer types, is left out."""
-    mocker.patch("airflow_provider_trainjobs.runtime.return_value.serialize")
-    return lambda function, *args, **options: return_value(json.loads(run(function, *args, **options)), function)
+    """To the pod, and back through XCom, with this file as the DAG file."""
+    TrainJobsPlugin()
+    mocker.patch(
+        "airflow_provider_trainjobs.runtime.typed_value._DAG_MODULE", re.compile(f"^(?={re.escape(__name__)}$)")
+    )
+    return lambda function, *args, **options: through_xcom(returned(run(function, *args, **options), function))
 
 
 def test_a_function_keeps_its_text_and_its_own_names(run):
@@ -121,6 +143,7 @@ def random_value(rng, depth, *, hashable=False):
     if not hashable:
         pairs = list(zip(keys, items, strict=True))
         forms += [items, set(keys), dict(pairs), collections.OrderedDict(pairs), {TAG: "tuple", "value": items}]
+        forms += [{"__classname__": items}, {"__type": "tuple", "__var": items}, {1: items, "1": keys}]
     return rng.choice(forms)
 
 
@@ -257,8 +280,7 @@ def test_an_argument_that_cannot_travel_is_named():
     [
         ("{'model': object()}", "the return value['model'] is a object"),
         ("'x' * 70000", "the return value is 70,002 bytes"),
-        ("{'out': [1, __import__('pathlib').Path('/x')]}", "the return value['out'][1] is a PosixPath"),
-        ("b'bytes'", "is a return value that Airflow cannot take"),
+        ("{'out': [1, __import__('urllib.parse').parse.urlsplit('')]}", "the return value['out'][1] holds a SplitRes"),
         ("__import__('collections').namedtuple('Inside', 'a')(1)", "Inside is a class that the DAG file neither"),
     ],
 )
@@ -267,8 +289,62 @@ def test_a_bad_return_value_is_called_that(run, expression, complaint):
         return eval(text)
 
     with pytest.raises(Problem, match=re.escape(complaint)) as caught:
-        return_value(json.loads(run(work, expression)), work)
+        returned(run(work, expression), work)
     assert "json.dump" not in str(caught.value)
+
+
+def test_only_what_xcom_would_change_is_wrapped(run):
+    stored = BaseXCom.serialize_value(returned(run(echo, {"loss": [0.5], "pair": (1,), "out": Path("/x")}), echo))
+    assert (stored["loss"], stored["pair"]["__classname__"]) == ([0.5], "builtins.tuple")
+    assert stored["out"]["__classname__"] == "airflow_provider_trainjobs.runtime.typed_value.TypedValue"
+
+
+def test_a_dict_with_other_keys_can_be_expanded_and_gives_its_outputs(run, mocker):
+    TrainJobsPlugin()
+    task, ti = SimpleNamespace(do_xcom_push=True, multiple_outputs=True), mocker.Mock()
+    value = return_value(json.loads(run(echo, {0: b"a", "1": "text", 1: "number"})), echo, task, ti)
+    assert (is_mappable_value(value), len(value), task.multiple_outputs) == (True, 3, False)
+    assert {each.args[0]: through_xcom(each.args[1]) for each in ti.xcom_push.mock_calls} == {"0": b"a", "1": "text"}
+
+
+READER = """
+import importlib.util, json, sys
+from airflow.sdk._shared.module_loading.dag_file import get_unique_dag_module_name
+from airflow.sdk.serde import deserialize
+from airflow.sdk.listener import get_listener_manager
+
+get_listener_manager()  # As each task does at its start.
+spec = importlib.util.spec_from_file_location(get_unique_dag_module_name(sys.argv[1]), sys.argv[1])
+spec.loader.exec_module(sys.modules.setdefault(spec.name, importlib.util.module_from_spec(spec)))
+print(deserialize(json.loads(sys.argv[2])))
+"""
+
+
+def test_another_process_reads_a_stored_value_under_airflows_default_settings(tmp_path):
+    (dag_file := tmp_path / "sweep.py").write_text("import typing\nclass Best(typing.NamedTuple):\n rate: float")
+    pairs = [[0, {TAG: "record", "value": ["dag/sweep:Best", {"rate": 0.1}, {}]}]]
+    stored = {
+        "__classname__": "airflow_provider_trainjobs.runtime.typed_value.TypedItems",
+        "__version__": 1,
+        "__data__": json.dumps({TAG: "dict", "value": pairs}),
+    }
+    output = subprocess.check_output([sys.executable, "-c", READER, dag_file, json.dumps(stored)], text=True)
+    assert output.splitlines()[-1] == "{0: Best(rate=0.1)}"
+
+
+def test_a_stored_value_cannot_make_an_object_that_airflow_does_not_allow():
+    with pytest.raises(ImportError, match="only the tasks of its own DAG file"):
+        TypedValue.deserialize(json.dumps({TAG: "record", "value": [f"{__name__}:Settings", {"rate": 1}]}), 1)
+
+
+def test_a_refused_return_value_is_whole_in_the_log(run, mocker):
+    def work():
+        return ["x" * 1000, collections.namedtuple("Inside", "a")(1)]
+
+    said, outcome = [], mocker.Mock(diagnosis=None, result_json=run(work))
+    with pytest.raises(Exception, match="Inside is a class"):
+        result_of(outcome, mocker.Mock(), said.append, expected=True)
+    assert outcome.result_json in said[-1]
 
 
 def test_a_result_cannot_name_code_to_run():

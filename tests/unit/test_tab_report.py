@@ -81,11 +81,11 @@ def test_a_node_is_found_by_rank_host_or_pod(large, find, ranks):
 def test_the_plugin_loads_none_of_the_routes():
     script = """if True:
         import sys, airflow_provider_trainjobs, airflow.sdk.plugins_manager, airflow.sdk.bases.operatorlink
-        import airflow.listeners
+        import airflow.listeners, airflow.sdk.serde
         before = set(sys.modules)
         from airflow_provider_trainjobs.ui.plugin import TrainJobsPlugin
         TrainJobsPlugin()
         print("loaded", *sorted(name.rpartition(".")[2] for name in set(sys.modules) - before))
     """
     output = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
-    assert output.splitlines()[-1] == "loaded link plugin runtime triggerer_start ui"
+    assert output.splitlines()[-1] == "loaded function_values link plugin pod runtime triggerer_start typed_value ui"

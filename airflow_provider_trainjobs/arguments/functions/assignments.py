@@ -4,14 +4,13 @@ import ast
 import enum
 import inspect
 import types
-from collections.abc import Iterator
 
-_OWN_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
+from airflow_provider_trainjobs.arguments.functions.scopes import in_scope
 
 
 def defining_assignment(name: str, value: object, file: ast.Module) -> ast.stmt | None:
     """The file's one statement that sets `name`, if running it again in the pod gives the like of `value`."""
-    nodes = list(_at_the_top(file))
+    nodes = list(in_scope(file))
     if sum(isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store) for node in nodes) != 1:
         return None
     for node in nodes:
@@ -31,10 +30,3 @@ def _is_a_definition(value: object, written: ast.expr | None) -> bool:
     if isinstance(value, types.GenericAlias) or type(value).__module__ == "typing":
         return True
     return isinstance(written, ast.Call) and inspect.isclass(value) and issubclass(value, tuple | enum.Enum)
-
-
-def _at_the_top(node: ast.AST) -> Iterator[ast.AST]:
-    for child in ast.iter_child_nodes(node):
-        if not isinstance(child, _OWN_SCOPES):
-            yield child
-            yield from _at_the_top(child)

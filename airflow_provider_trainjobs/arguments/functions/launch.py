@@ -30,9 +30,7 @@ def calling(
     for name, role in roles.items() if isinstance(roles, Mapping) else ():
         if name in _TRAINING_ROLES and isinstance(role, Mapping) and role.keys() & {"command", "args"}:
             raise invalid(f"roles.{name}.command: would run in place of the function; leave it out")
-    own_files = arguments.get("files", {})
-    sent = [*own_files, *(workdir.importable if (workdir := arguments.get("workdir")) else ())]
-    files = {**own_files, **function_files(function, args, kwargs, sent)}
+    files = {**arguments.get("files", {}), **function_files(function, args, kwargs, arguments)}
     command = arguments.get("command") or _launcher(arguments)
     return {**arguments, "files": files, "command": command, "args": [f"$(TRAINJOB_FILES_DIR)/{RUNNER}"]}
 
