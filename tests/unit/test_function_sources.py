@@ -369,6 +369,10 @@ def test_syntax_that_the_image_lacks_is_named(load, tmp_path, python, line, mino
         ),
         ("class Config:\n how = min\nConfig.how = max\ndef work(): return Config", "Config.how is a builtin"),
         ("class Config:\n ways = []\nConfig.ways.append(max)\ndef work(): return Config", r"Config.ways\[0\] is a"),
+        (
+            "N = [1]\nclass Config:\n steps = range(len(N))\nN.append(2)\ndef work(): return Config",
+            "Config uses N, which",
+        ),
         ("N = 1\nclass Config:\n steps = range(N)\nN = 2\ndef work(): return Config", "Config uses N, which"),
         ("import os\nclass Config:\n steps = iter(os.getenv('PATH'))\ndef work(): return Config", "environment"),
         (

@@ -34,7 +34,7 @@ def doubtful_imports(
         files = [path for folder in folders if (path := folder / f"{package}.py").is_file()]
         if package in NOT_IN_PODS:
             reason, is_certain = "which the pods do not have", "airflow" not in requirements.lower()
-        elif files or any((folder / package).is_dir() for folder in folders):
+        elif files or any(any((folder / package).glob("*.py")) for folder in folders):
             reason = "which is beside the DAG file and is not sent; send it with `files`, or in `workdir`"
             # A project's package is often built into its image, and a DAG file is often named after a library.
             is_certain = not has_more and any(b"airflow" not in path.read_bytes() for path in files)

@@ -9,6 +9,7 @@ from typing import Any
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _OWN_SCOPES = (*_FUNCTIONS, ast.ClassDef, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_CHANGING_METHODS = ("add", "append", "clear", "extend", "insert", "pop", "remove", "setdefault", "sort", "update")
 
 
 class Scopes:
@@ -91,8 +92,10 @@ def in_scope(node: ast.AST) -> Iterator[ast.AST]:
 
 
 def _stores_into(node: ast.AST) -> str | None:
-    """The `a` of `a.b["c"] = 1`."""
-    if not (isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store)):
+    """The `a` of `a.b["c"] = 1`, or of `a.b.append(1)`."""
+    if isinstance(node, ast.Call) and getattr(node.func, "attr", None) in _CHANGING_METHODS:
+        node = node.func
+    elif not (isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store)):
         return None
     while isinstance(node, ast.Attribute | ast.Subscript):
         node = node.value
