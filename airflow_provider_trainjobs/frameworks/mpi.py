@@ -146,7 +146,7 @@ def _separate_launcher(spec: JobSpec) -> RolePlan:
             smaller[argument] = getattr(own, argument) or min(inherited, most, key=amount)
         elif not any(resource in (patched.get(side) or {}) for side in ("requests", "limits")):
             if limit := worker.limits.get(resource):
-                limits[resource] = limit
+                limits[resource] = min(limit, most, key=amount)
             if request := workers_requests.get(resource) or limit:
                 requests[resource] = min(request, most, key=amount)
     resources = {"requests": requests, "limits": limits}

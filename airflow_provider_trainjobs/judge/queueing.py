@@ -91,10 +91,11 @@ def next_move(attempt: Attempt, around: Surroundings, now: float, waiting_since:
             return Move(recheck_at=due)
         # Part of a quota is of no use. If its figures are known, they say when to try again.
         return Move(hold_until=now + _MIN_HOLD_SECONDS if shortage(record.needs, around.quotas) else rest_until)
-    growing = is_growing(pods, around)
+    unplaced = [pod for pod in pods if not pod.scheduled_at]
+    growing = is_growing(unplaced, around)
     if rivals and not growing:
         seen_by = (leader.started_at or now) + _AUTOSCALER_SECONDS
-        if pool_grows and now < seen_by and not _autoscalers_last_word(pods, around):
+        if pool_grows and now < seen_by and not _autoscalers_last_word(unplaced, around):
             return Move(recheck_at=seen_by)
         return Move(hold_until=now + _MIN_HOLD_SECONDS)
     placed = [pod.scheduled_at for pod in pods if pod.scheduled_at]

@@ -11,6 +11,7 @@ _PASSING = re.compile(
 )
 # The name and the credentials were good enough to get this far. A token or a signed link may have expired since.
 _IN_THE_LAYERS = re.compile(r"failed to (copy|extract)|(reading|writing) blob")
+_NEXT_CREDENTIAL = re.compile(r", (?=rpc error: |failed to pull and unpack image|initializing source)")
 _PERMANENT_IN_A_PULL = re.compile(
     r"failed to resolve .{0,200}not found|manifest (for .{0,200}not found|unknown)|name unknown|404 Not Found"
     r"|access denied|\bdenied:|unauthorized|403 Forbidden|authentication required|no basic auth credentials"
@@ -35,7 +36,9 @@ def is_passing(message: str) -> bool:
 def ends_a_pull(message: str) -> bool:
     """The kubelet joins the errors of all the credentials that it tried, and one that got further counts."""
     words = _without_names(message)
-    return bool(_PERMANENT_IN_A_PULL.search(words)) and not (_PASSING.search(words) or _IN_THE_LAYERS.search(words))
+    if _PASSING.search(words) or _IN_THE_LAYERS.search(words):
+        return False
+    return all(map(_PERMANENT_IN_A_PULL.search, _NEXT_CREDENTIAL.split(words)))
 
 
 def ends_a_container(message: str) -> bool:

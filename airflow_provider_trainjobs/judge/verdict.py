@@ -27,6 +27,7 @@ class Verdict(Struct, frozen=True):
     diagnosis: Diagnosis | None = None
     recheck_at: float | None = None  # when time alone could change the verdict
     crowded: bool = False  # pods wait for room, and no queue or gang scheduler looks after them
+    awaits_nodes: bool = False  # Some have yet to start, and the watcher itself limits how long the others wait.
 
 
 def judge(snapshot: Snapshot, now: float, queued_until: float = 0) -> Verdict:
@@ -77,6 +78,7 @@ def _progress(
         wait.diagnosis,
         min(filter(None, (wait.recheck_at, leader.deadline)), default=None),
         crowded=wait.for_room and leader.takes_turns,
+        awaits_nodes=leader.takes_turns or not wait.for_room,
     )
 
 

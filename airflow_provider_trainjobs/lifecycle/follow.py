@@ -188,7 +188,7 @@ class _Follower:
 
     async def _under_way(self, snapshot: Snapshot, attempt: Attempt, verdict: Verdict) -> Outcome | None:
         await self._if_possible(self._peers.introduce(attempt))
-        if verdict.state is State.STARTING or verdict.crowded:  # Otherwise only the gate limits a half-placed job.
+        if verdict.awaits_nodes:
             self._wake_at.append(await self._if_possible(self._peers.keep_waiting(attempt)))
         now = self._backend.now()
         self._wake_at += [verdict.recheck_at, self._keeper.enter(verdict.state, verdict.detail, now)]

@@ -254,7 +254,7 @@ class JobSpec(PodShape):
         own = {name: getattr(spec, name) for name in spec.model_fields_set & PodShape.model_fields.keys()}
         # A job that asks for no device may be on such machines for another reason.
         if not accelerators and self.asks_for_devices and not spec.asks_for_devices:
-            inherited = without_accelerator_placement(inherited)
+            inherited = without_accelerator_placement(inherited, own)
         if "command" in own:
             inherited["args"] = ()
         return PodShape.model_construct(**layered(inherited, own))
@@ -265,7 +265,17 @@ def _without_resources(patch: Mapping[str, Any]) -> dict[str, Any]:
         {key: value for key, value in container.items() if (container["name"], key) != (TRAINER, "resources")}
         for container in patch["spec"]["containers"]
     ]
-    return {**patch, "spec": {**patch["spec"], "containers": containers}}
+    pod = {**patch["spec"], "containers": containers}
+    # A pod is given the devices of a claim even if none of its containers uses them.
+    if claims := pod.get("resourceClaims"):
+        unused = _used_claims(patch["spec"]) - _used_claims(pod)
+        pod["resourceClaims"] = [claim for claim in claims if claim.get("name") not in unused]
+    return {**patch, "spec": pod}
+
+
+def _used_claims(pod: Mapping[str, Any]) -> set[str]:
+    containers = (*pod["containers"], *pod.get("initContainers", ()))
+    return {claim.get("name") for each in containers for claim in (each.get("resources") or {}).get("claims") or ()}
 
 
 def problems_of(error: ValidationError, prefix: str = "") -> list[str]:

@@ -9,6 +9,7 @@ from airflow_provider_trainjobs.render.layout import Layout
 from airflow_provider_trainjobs.render.scheduling import Manifest
 
 _POLICY = {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy"}
+_LABELS_ADDED_LATER = ("job-name", "controller-uid", "job-completion-index")  # By Kubernetes, with unknown values.
 
 
 def network(
@@ -40,6 +41,8 @@ def network(
 
 def _selects(selector: Mapping[str, Any], labels: Mapping[str, str]) -> bool:
     def holds(rule: Mapping[str, Any]) -> bool:
+        if rule["key"].removeprefix("batch.kubernetes.io/") in _LABELS_ADDED_LATER:
+            return bool(rule["operator"] == "Exists")
         is_met = labels.get(rule["key"]) in rule["values"] if rule.get("values") else rule["key"] in labels
         return is_met == (rule["operator"] in ("In", "Exists"))
 

@@ -146,7 +146,7 @@ def test_a_total_of_devices_fills_the_machines_and_the_launcher_takes_none(clust
     hook, job = submit(namespace, job)
     assert_ranks_on(hook.wait(job), [1, 1, 2, 2])
     launcher, *workers = (pod for _, pod in sorted(by_node(namespace).items()))
-    assert set(launcher["spec"]["containers"][0]["resources"]["requests"]) == {"cpu", "memory"}
+    assert launcher["spec"]["containers"][0]["resources"] == {}
     assert len({pod["spec"]["nodeName"] for pod in workers}) == 2
     assert sum(line.endswith(":2") for line in hook.logs(job)) == 2
 

@@ -167,4 +167,5 @@ def test_the_api_is_asked_little(namespace):
     before = len(namespace.audit())
     hook.wait(job)
     # Two lists, two watches, the log and its end; and up to six for a slow start, and two introductions. No polling.
-    assert len(namespace.audit()) - before <= 16
+    requests = [f"{each['verb']} {each['requestURI'].partition(namespace.name)[2]}" for each in namespace.audit()[before:]]
+    assert len(requests) <= 16, "\n".join(requests)

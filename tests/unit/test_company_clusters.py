@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from airflow_provider_trainjobs.backends import views
 from airflow_provider_trainjobs.judge import queueing
+from airflow_provider_trainjobs.judge.start_errors import ends_a_pull
 from airflow_provider_trainjobs.judge.verdict import judge
 from airflow_provider_trainjobs.model.diagnosis import Problem
 from airflow_provider_trainjobs.model.history import State
@@ -45,6 +46,7 @@ def pod_specs(**arguments):
         ({"nvidia.com/gpu": 1, "nvidia.com/gpumem": 3000}, 1),
         ({"nvidia.com/gpumem": 3000, "nvidia.com/mlnxnics": 8, "nvidia.com/hostdev": 8}, 1),
         ({"google.com/tpu": 4}, 1),
+        ({"koordinator.sh/gpu": 100}, 1),
     ],
 )
 def test_there_is_one_process_for_each_device(resources, processes):
@@ -104,6 +106,9 @@ def test_a_helper_with_a_gpu_or_its_own_toleration_keeps_it(own):
         ({"matchLabels": {"shows": "curves"}}, ["2"]),
         ({"matchExpressions": [{"key": "shows", "operator": "DoesNotExist"}]}, ["0"]),
         ({"matchExpressions": [{"key": "team", "operator": "NotIn", "values": ["a"]}]}, None),
+        ({"matchExpressions": [{"key": "batch.kubernetes.io/job-name", "operator": "DoesNotExist"}]}, None),
+        ({"matchExpressions": [{"key": "job-name", "operator": "NotIn", "values": ["a"]}]}, None),
+        ({"matchExpressions": [{"key": "job-name", "operator": "Exists"}]}, ["0", "2"]),
     ],
 )
 def test_only_pods_whose_egress_is_limited_already_get_a_rule_for_it(selector, first_ranks):
@@ -183,3 +188,43 @@ def test_a_job_that_multikueue_takes_is_refused():
     manifest = job_manifest(kueue_queue="everywhere")
     manifest["spec"]["managedBy"] = "kueue.x-k8s.io/multikueue"
     assert "MultiKueue" in judge(snapshot(view_of(manifest)), 2).diagnosis.summary
+
+
+def test_the_gate_is_kept_open_only_while_the_watchers_own_clock_runs():
+    at_the_gate = pod(0, at_gate_since=2, running_since=2)
+    assert judge(snapshot(job(), at_the_gate, pod(1)), 100).awaits_nodes
+    assert not judge(snapshot(job(), at_the_gate, pod(1, at_gate_since=2, running_since=2)), 100).awaits_nodes
+    assert not judge(snapshot(job(volcano_queue="q"), at_the_gate, pod(1, scheduled_at=None)), 100).awaits_nodes
+
+
+def test_a_helper_takes_none_of_the_trainers_claims():
+    claims = [{"name": name, "resourceClaimTemplateName": name} for name in ("gpus", "other")]
+    patch = {"spec": {**CLAIM["spec"], "resourceClaims": claims}}
+    worker, helper = pod_specs(pod_patch=patch, procs_per_node=8, roles={"board": {"nodes": 1}})
+    assert (worker["resourceClaims"], helper["resourceClaims"]) == (claims, claims[1:])
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"roles": {"board": {"node_selector": {"pool": "gpus"}}}},
+        {"roles": {"board": {"pod_patch": {"spec": {"nodeSelector": {"pool": "gpus"}}}}}},
+        {"roles": {"board": {"nodes": 1}}, "node_selector": {"cloud.google.com/compute-class": "h100"}},
+    ],
+)
+def test_any_selector_that_may_hold_a_helper_to_gpu_machines_keeps_its_toleration(arguments):
+    assert GPU_TAINT in pod_specs(gpus_per_node=1, tolerations=[GPU_TAINT], **arguments)[1]["tolerations"]
+
+
+def test_a_machine_that_has_come_for_a_placed_pod_is_no_reason_to_hold_on():
+    event = EventView("e", "uid-0", "Nominated", "", 1, 1)
+    situation = behind_an_older_job(waiting("2 Insufficient cpu.", pod(0)), 1, event)
+    assert queueing.next_move(*situation, 31, 0, 1).hold_until
+
+
+@pytest.mark.parametrize(
+    ("other", "is_permanent"), [("dial tcp 10.0.0.1:443: connect: connection refused", False), ("403 Forbidden", True)]
+)
+def test_a_pull_ends_only_if_it_does_with_every_credential(other, is_permanent):
+    parts = (f'failed to pull and unpack image "a/b": {cause}' for cause in (other, "401 Unauthorized"))
+    assert ends_a_pull(f"[{', '.join(parts)}]") == is_permanent

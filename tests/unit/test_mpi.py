@@ -47,7 +47,7 @@ def test_one_node_needs_no_key_and_no_rights(transport):
     ("arguments", "requests", "limits"),
     [
         ({}, {}, {}),
-        ({"roles": {"worker": {"nodes": 2, "memory_per_node": "64Gi"}}}, {"memory": "2Gi"}, {"memory": "64Gi"}),
+        ({"roles": {"worker": {"nodes": 2, "memory_per_node": "64Gi"}}}, {"memory": "2Gi"}, {"memory": "2Gi"}),
         ({"cpu_per_node": 64, "memory_per_node": "512Gi"}, *[{"cpu": "1", "memory": "2Gi"}] * 2),
         ({"cpu_per_node": "500m", "memory_per_node": "1Gi"}, *[{"cpu": "500m", "memory": "1Gi"}] * 2),
         ({"roles": {"launcher": {"cpu_per_node": 4, "memory_per_node": "8Gi"}}}, *[{"cpu": "4", "memory": "8Gi"}] * 2),
