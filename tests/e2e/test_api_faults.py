@@ -174,6 +174,7 @@ def test_the_clients_process_wide_configuration_is_untouched(namespace):
     assert Configuration.get_default_copy().host == before != namespace.cluster.endpoint["server"]
 
 
+@pytest.mark.slow
 def test_a_missing_right_is_named_and_leaves_nothing(airflow, make_namespace):
     lacking = {"poddisruptionbudgets": "create", "pods": "watch", "pods/log": "get", "events": "list"}
     spaces = {resource: make_namespace() for resource in lacking}

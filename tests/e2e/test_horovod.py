@@ -19,6 +19,7 @@ def horovod(cluster):
     return arguments
 
 
+@slow
 def test_the_example_reaches_equal_weights_under_a_bare_horovodrun(airflow, cluster, namespace):
     assert_trained_together(run_example(airflow, namespace, "horovod_torch", installed(cluster, "hvd")))
 

@@ -14,7 +14,8 @@ ROOT = Path(__file__).resolve().parents[2]
 UV = Path(sys.executable).with_name("uv")
 
 
-@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.slow
 def test_a_fresh_install_runs_the_example(namespace, tmp_path, source):
     def run(*command):
         done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)

@@ -95,6 +95,7 @@ def test_an_event_about_another_job_does_not_end_the_task(airflow, namespace, tm
 
 
 @pytest.mark.local
+@pytest.mark.slow
 def test_timeouts_stop_the_job(airflow, namespace):
     limited = start(
         airflow, namespace, **both_modes(train=shell("sleep 600", execution_timeout=Code("timedelta(seconds=15)")))

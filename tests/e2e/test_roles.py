@@ -34,6 +34,7 @@ def lines_of(hook, job, rank, last):
     return wait_until(complete, f"node {rank} to print {last}", PATIENCE, interval=1)
 
 
+@pytest.mark.slow
 def test_each_role_has_its_own_image_command_resources_and_count(airflow, namespace):
     roles = {
         "master": Role(cpu_per_node="20m"),

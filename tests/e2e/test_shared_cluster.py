@@ -48,6 +48,7 @@ def test_a_backfill_of_ten_runs_fits_through_room_for_one(airflow, make_namespac
 
 
 @pytest.mark.namespace(values=ROOM_FOR_FOUR)
+@pytest.mark.slow
 def test_jobs_wait_for_quota_in_order_and_hold_no_pods(airflow, namespace):
     first = start(airflow, namespace, train=shell(UNTIL_TOLD, nodes=3), too_big=shell("true", nodes=5, retries=2))
     assert "it can never fit: it needs 5 pods, and quota trainjobs allows 4" in failure(first, "too_big")
@@ -65,7 +66,8 @@ def test_jobs_wait_for_quota_in_order_and_hold_no_pods(airflow, namespace):
     namespace.assert_empty()
 
 
-@pytest.mark.parametrize("limit", ["nodes", pytest.param("quota", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("limit", ["nodes", "quota"])
+@pytest.mark.slow
 def test_a_restarted_job_keeps_its_place_ahead_of_one_that_waits(airflow, make_namespace, devices, limit):
     namespace = make_namespace(ROOM_FOR_FOUR if limit == "quota" else None)
     size = {"nodes": 3, "deferrable": True, **(devices if limit == "nodes" else {})}
@@ -166,6 +168,9 @@ def test_the_api_is_asked_little(namespace):
     job = hook.submit("frugal", **shell("sleep 8", nodes=2))
     before = len(namespace.audit())
     hook.wait(job)
-    # Two lists, two watches, the log and its end; and up to six for a slow start, and two introductions. No polling.
-    requests = [f"{each['verb']} {each['requestURI'].partition(namespace.name)[2]}" for each in namespace.audit()[before:]]
-    assert len(requests) <= 16, "\n".join(requests)
+    requests = [each["requestURI"] for each in namespace.audit()[before:]]
+    of_the_log = [each for each in requests if "/log?" in each]
+    # Four lists, two watches, six for a slow start, two introductions and two records. No polling.
+    assert len(requests) - len(of_the_log) <= 16, requests
+    # The stream is opened again at doubling intervals, until the kubelet reports the exit.
+    assert len(of_the_log) <= 8, requests

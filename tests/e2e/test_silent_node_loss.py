@@ -53,6 +53,7 @@ def test_a_survivor_that_times_out_first_is_not_blamed_for_a_lost_machine(airflo
     namespace.assert_empty(timeout=120)
 
 
+@pytest.mark.slow
 def test_a_node_told_to_stop_with_no_mark_on_its_pod_restarts_the_group(airflow, namespace):
     tasks = both_modes(dies=shell(SECOND_ATTEMPT_ENDS), saves=shell(f"trap 'exit 0' TERM; {SECOND_ATTEMPT_ENDS}"))
     run = start(airflow, namespace, **tasks)

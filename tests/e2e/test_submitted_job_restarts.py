@@ -44,6 +44,7 @@ def attempts(namespace):
 
 
 @pytest.mark.local
+@pytest.mark.slow
 def test_a_completion_sensor_or_the_hook_restarts_the_group_once(airflow, namespace):
     # With one restart allowed, a loss that two watchers both count fails the job.
     jobs = {f"for_{name}": submitted(SECOND_ATTEMPT_ENDS, max_restarts=1) for name in (*SENSOR_MODES, "hook", "two")}
