@@ -133,13 +133,13 @@ def test_the_tasks_error_and_the_history_get_the_same_masked_diagnosis(mocker):
     [
         (
             "http://host/TOKEN/org/simple/",
-            "403 for http://host/TOKEN/org/files/a.whl",
-            "403 for http://***/files/a.whl",
+            "403 for http://host/TOKEN/org/files/a",
+            "403 for http://***/files/a",
         ),
-        ("http://host/org/word/simple/", "http://host/org/word/a.whl", "http://***/a.whl"),
+        ("http://host/org/word/simple/", "http://host/org/word/a", "http://***/a"),
         ("http://host/word/org/simple/", "Retrying /word/org/simple/a/", "Retrying ***/a/"),
-        ("https://host/x7Kq92LmZp/simple", "https://cdn/x7Kq92LmZp/a.whl", "https://cdn/***/a.whl"),
-        ("https://host/simple?key=word&sig=a8%2Fk29Zq1", "a.whl?key=word a8/k29Zq1", "a.whl?*** ***"),
+        ("https://host/x7Kq92LmZp/simple", "https://cdn/x7Kq92LmZp/a", "https://cdn/***/a"),
+        ("https://host/simple?key=word&sig=a8%2Fk29Zq1", "a?key=word a8/k29Zq1", "a?*** ***"),
         ("https://a/simple https://b/x7Kq92LmZp/simple", "got x7Kq92LmZp", "got ***"),
         ("https://me:x7Kq92LmZp@host/simple", "got x7Kq92LmZp", "got ***"),
         ("https://host/my-packages/cu121/12345678/simple/", "a simple my-packages cu121 12345678 /simple/", None),

@@ -50,7 +50,7 @@ def test_an_empty_list_turns_a_presets_off():
     ("given", "complaint"),
     [
         ("transformers", "there is no 'transformers' .* packages go in a list"),
-        ("a @ https://me:secret@index.invalid/a.whl", r"https://\*\*\*@index"),
+        ("a @ https://me:secret@index.invalid/a", r"https://\*\*\*@index"),
         ({"a": "1"}, "must be the path of a file or a list"),
         ("pyproject.toml", r'give \["."\] and `workdir`'),
         (["-r gone.txt"], "No such file or directory: .*gone.txt"),

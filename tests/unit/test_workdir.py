@@ -84,8 +84,8 @@ def test_without_git_the_rules_hold_up_to_the_dags_folder(tmp_path):
 
 
 def test_links_empty_folders_and_pipes(tmp_path):
-    write_files(tmp_path, {"shared/lib.py": "x", "project/out/.gitkeep": ""})
-    for name, target in {"lib": "../shared", "data": "/nowhere/data", "loop": ".", "self": "self"}.items():
+    write_files(tmp_path, {"common/lib.py": "x", "project/out/.gitkeep": ""})
+    for name, target in {"lib": "../common", "data": "/nowhere/data", "loop": ".", "self": "self"}.items():
         (tmp_path / "project" / name).symlink_to(target)
     os.mkfifo(tmp_path / "project/pipe")
     found = {name: member.linkname or member.size for name, member in members(tmp_path, "project").items()}
